@@ -1,0 +1,303 @@
+"""Follows each backward pass: which saved tensors it needs, and what becomes of stale ones."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import deque
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from ..evidence import Outcome, Saved, StaleSave, Write
+from ..model import Place
+from .calls import Call
+from .memory import Memory, memory_of
+from .names import best_name
+from .ops import Op, tensors_in
+from .paths import grad_of
+from .position import Spot, place_of
+from .saves import LiveNode, LoggedWrite, Save, ancestors
+from .silent import SilentChecks
+from .torch_private import (
+    STALE_ERROR,
+    Node,
+    hidden_from_modes,
+    insert_mode,
+    remove_mode,
+    sequence_nr,
+    version_of,
+)
+from .tracebacks import innermost_user_place
+from .tracer import Leave
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+MAX_NAMES_PER_WRITE = 64
+_ERROR_SHAPE = re.compile(r"\[[\w.]+ \[([\d, ]*)\]\]")
+_ACCUMULATION = Op("backward")
+
+
+class Run:
+    """One call of the engine."""
+
+    def __init__(self, spot: Spot, roots: list[Node]) -> None:
+        self.spot = spot
+        self.roots = roots
+        self.executed: set[LiveNode] = set()
+        self.wanted: dict[LiveNode, Tensor] = {}
+        self.hooked: set[LiveNode] = set()
+        self.handles: list[Any] = []
+
+    def remove_hooks(self) -> None:
+        while self.handles:
+            self.handles.pop().remove()
+
+
+def _leading_to(wanted: set[LiveNode], reachable: set[LiveNode]) -> set[LiveNode]:
+    children: dict[LiveNode | None, list[LiveNode]] = {}
+    for live in reachable:
+        for parent in live.parents:
+            children.setdefault(parent, []).append(live)
+    leading: set[LiveNode] = set()
+    pending = list(wanted)
+    while pending:
+        for child in children.get(pending.pop(), ()):
+            if child not in leading:
+                leading.add(child)
+                pending.append(child)
+    return leading
+
+
+class Backwards:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._silent = SilentChecks(recorder)
+        self.running: list[Run] = []
+        self.retaining: deque[Memory] = deque(maxlen=64)
+        self.last_clock = 0
+        self._names_per_write: dict[object, int] = {}
+
+    def enter(self, frame: FrameType) -> Leave:
+        recorder = self._recorder
+        variables = frame.f_locals
+        _, keep_graph, create_graph, inputs = variables["args"][:4]
+        accumulates = variables["kwargs"].get("accumulate_grad", False)
+        spot = recorder.tracer.spot()
+        recorder.nodes.account_for(sequence_nr(), spot)
+        if recorder.copies.polled:
+            recorder.writes.poll(spot, forced=True)
+        run = Run(spot, [n for output in variables["t_outputs"] if (n := _node_of(output))])
+        self._plan(run, inputs, accumulates)
+        stale_at_start, copied = self._inspect(run)
+        accumulation = self._before_accumulation(run, create_graph) if accumulates else None
+        if copied:
+            self._silent.hook(run, copied)
+        self.running.append(run)
+        recorder.copies.on_copy = self._on_copy
+        # The mode is off inside its own handler. The engine hands this stack to its threads.
+        position = remove_mode(recorder.mode)
+        insert_mode(recorder.mode)
+
+        def leave(result: Any, error: BaseException | None) -> None:
+            remove_mode(recorder.mode)
+            if position is not None:
+                insert_mode(recorder.mode, position)
+            self.running.pop()
+            run.remove_hooks()
+            recorder.shadow = None
+            with hidden_from_modes():
+                recorder.nodes.account_for(sequence_nr(), spot, expected=True)
+                if accumulation is not None:
+                    self._after_accumulation(accumulation)
+                if error is None:
+                    self._succeeded(run, keep_graph)
+                else:
+                    self._failed(run, stale_at_start, error)
+                if create_graph and error is None:
+                    grads = [grad_of(leaf) for leaf in run.wanted.values()]
+                    for tensor in tensors_in((result, grads)):
+                        recorder.nodes.read_history(tensor)
+
+        return leave
+
+    def _plan(self, run: Run, inputs: tuple[Any, ...], accumulates: bool) -> None:
+        nodes = self._recorder.nodes
+        reachable = ancestors([nodes.read(root) for root in run.roots])
+        leaves = {live: live.leaf for live in reachable if live.leaf is not None}
+        if not inputs:
+            run.executed, run.wanted = reachable, leaves
+            return
+        asked = {id(tensor) for tensor in inputs}
+        run.wanted = {live: leaf for live, leaf in leaves.items() if id(leaf) in asked}
+        for item in inputs:
+            if (node := _node_of(item)) is not None:
+                run.wanted[nodes.read(node)] = item
+        run.executed = _leading_to(set(run.wanted), reachable)
+        if accumulates:
+            run.executed |= reachable & set(run.wanted)
+
+    def _inspect(self, run: Run) -> tuple[set[Save], set[LiveNode]]:
+        stale, copied = set(), set()
+        for live in run.executed:
+            for save in live.saves:
+                if save.old is not None:
+                    copied.add(live)
+                if save.probe is not None and save.probe._version != save.version:
+                    stale.add(save)
+        return stale, copied
+
+    def _on_copy(self, save: Save) -> None:
+        for run in self.running:
+            self._silent.hook(run, {live for live in run.executed if save in live.saves})
+
+    def _before_accumulation(self, run: Run, create_graph: bool) -> Call | None:
+        """Backward adds to an existing `.grad` in place, which no op shows."""
+        recorder = self._recorder
+        detailed = recorder.graph.detailed
+        grads = []
+        for live, leaf in run.wanted.items():
+            if live.memory is None:
+                continue
+            if detailed:
+                recorder.steps.before_grad_change(leaf, live.memory)
+            grad = None if create_graph else leaf.grad
+            memory = None if grad is None else memory_of(grad)
+            if memory is not None and (detailed or memory.saves or memory.keeps):
+                grads.append(grad)
+        for memory in self.retaining if detailed else ():
+            recorder.steps.before_grad_change(None, memory)
+        if not grads:
+            return None
+        call = Call(_ACCUMULATION, None, (), {}, run.spot, from_user=True)
+        call.targets = recorder.writes.begin(call, tensors_in(grads))
+        return call
+
+    def _after_accumulation(self, call: Call) -> None:
+        for target in call.targets:
+            if version_of(target.tensor) == target.version:
+                self._recorder.steps.cancel_write(target.memory)
+            else:
+                self._recorder.writes.finish(call, target)
+
+    def _succeeded(self, run: Run, keep_graph: bool) -> None:
+        for live in run.executed:
+            if live.cuts:
+                self._recorder.cuts.reached_loss(live.cuts, run.spot)
+            if live.saves:
+                for save in live.saves:
+                    save.ran = True
+                    if not keep_graph:
+                        save.release()
+                if not keep_graph:
+                    live.saves, live.checkpoint = (), None
+        for live in run.wanted:
+            if live.memory is not None:
+                live.memory.got_gradient = True
+        self._passed_by(run)
+
+    def _passed_by(self, run: Run) -> None:
+        self.last_clock = run.spot[0].clock
+        if not self.running and self._recorder.writes.went_stale:
+            for save in self._take_stale():
+                self._report(save, Outcome.UNNEEDED, place_of(run.spot))
+
+    def _take_stale(self) -> list[Save]:
+        references = self._recorder.writes.went_stale
+        saves = [save for ref in references if (save := ref()) and save.is_stale and not save.ran]
+        references.clear()
+        return saves
+
+    def _failed(self, run: Run, stale_at_start: set[Save], error: BaseException) -> None:
+        recorder = self._recorder
+        in_order = sorted(run.executed, key=lambda live: -live.sequence_nr)
+        stale = list(dict.fromkeys(s for live in in_order for s in live.saves if s.is_stale))
+        backward = place_of(run.spot)
+        culprit = _culprit(stale, error)
+        if culprit is not None:
+            raised = innermost_user_place(error.__traceback__, recorder.tracer.source) or backward
+            self._report(culprit, Outcome.RAISED, backward, raised)
+            recorder.explained = id(error)
+        seen = {culprit and (culprit.spot, culprit.memory)}  # `a * a` saves one tensor twice
+        for save in stale:
+            if save in stale_at_start and (save.spot, save.memory) not in seen:
+                seen.add((save.spot, save.memory))
+                self._report(save, Outcome.NEEDED, backward)
+        for live in in_order:
+            for save in live.saves:
+                save.ran = save.ran or save.is_stale
+        if STALE_ERROR.search(str(error)):
+            self._passed_by(run)
+
+    def report_pending(self) -> None:
+        for save in self._take_stale():
+            saved_at = save.spot[0].clock if save.spot else 0
+            # Updating the weights after a backward is what training does, whatever else saved them.
+            is_update = self.last_clock > 0 and save.noticed[0][0].is_parameter
+            passed_by = self.last_clock > saved_at or is_update
+            self._report(save, Outcome.UNNEEDED if passed_by else Outcome.PENDING, None)
+
+    def _report(
+        self, save: Save, outcome: Outcome, backward: Place | None, raised: Place | None = None
+    ) -> None:
+        first = save.noticed[0][0].place if save.noticed else None
+        site = save.spot and save.spot[0].site.location
+        group = outcome, site, first and first.location
+        named = self._names_per_write.get(group, 0) < MAX_NAMES_PER_WRITE
+
+        def evidence() -> StaleSave:
+            self._names_per_write[group] = self._names_per_write.get(group, 0) + 1
+            version = None if save.probe is None else save.probe._version
+            writes = self.localised(save.noticed)
+            saved = self.saved_evidence(save)
+            return StaleSave(saved, writes, version, outcome, backward, raised, save.ran)
+
+        self._recorder.report((*group, save.name if named else None), evidence)
+
+    def saved_evidence(self, save: Save) -> Saved:
+        name = save.name
+        if name is None:
+            names = self._recorder.names.candidates(save.memory, search=True)
+            name = best_name(names, (save.object_id, save.base_id)) or save.memory.label
+        return Saved(
+            save.spot and place_of(save.spot),
+            save.op,
+            save.slot,
+            save.is_result,
+            name,
+            save.version,
+            tuple(save.shape),
+            self._recorder.graph.local(save.shown).id if save.shown else None,
+        )
+
+    def localised(self, writes: tuple[LoggedWrite, ...]) -> tuple[Write, ...]:
+        local = self._recorder.graph.local
+        return tuple(
+            dataclasses.replace(write, node=local(shown).id if shown else None)
+            for write, shown in writes
+        )
+
+
+def _node_of(item: Any) -> Node | None:
+    try:
+        return item.grad_fn if isinstance(item, Tensor) else item.node
+    except RuntimeError:  # a protected view whose base was written; the engine says so next
+        return None
+
+
+def _culprit(stale: list[Save], error: BaseException) -> Save | None:
+    """The first saved tensor, in the engine's order, that fits PyTorch's message."""
+    versions = STALE_ERROR.search(str(error))
+    if versions is None:
+        return None
+    shape = _ERROR_SHAPE.search(str(error))
+    sizes = shape and [int(size) for size in shape[1].split(",") if size.strip()]
+    fitting = [
+        save
+        for save in stale
+        if save.probe is not None
+        and (save.probe._version, save.version) == (int(versions[1]), int(versions[2]))
+    ]
+    return next((save for save in fitting if list(save.shape) == sizes), next(iter(fitting), None))

@@ -1,0 +1,230 @@
+"""Reads new autograd nodes: their edges, and the tensors and versions that they saved."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from ..evidence import Bypass
+from ..model import NodeKind
+from .memory import memory_of
+from .ops import tensors_in
+from .paths import Path, Shape, walk
+from .position import Spot
+from .rehearsal import rehearse
+from .saves import METADATA_KEY, LiveNode, Save, live_node
+from .torch_private import (
+    CustomNode,
+    Node,
+    active_unpack_hook,
+    expected_version,
+    ignores_slot,
+    raw_saved,
+    sequence_nr,
+    version_probe,
+)
+
+if TYPE_CHECKING:
+    from .calls import Call
+    from .recorder import Recorder
+
+_MADE_BY_AUTOGRAD = ("AsStridedBackward0", "AccumulateGrad")
+
+
+def _op_name(node_name: str) -> str:
+    """`NativeBatchNormBackward0` gives `native_batch_norm`."""
+    stem = re.sub(r"Backward\d*$", "", node_name).replace("Backward", "Gradient")
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", stem).lower()
+
+
+class Nodes:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._graph = recorder.graph
+        self.next_number = sequence_nr()
+        # Sequence numbers that went by with no op to show for them, and where the program was.
+        self._unseen: deque[tuple[int, int, Spot, bool]] = deque(maxlen=256)
+
+    def account_for(self, number: int, spot: Spot, expected: bool = False) -> None:
+        """Nodes up to `number` that no op made were made at `spot`."""
+        if number > self.next_number:
+            self._unseen.append((self.next_number, number, spot, expected))
+        self.next_number = number
+
+    def read(self, root: Node, call: Call | None = None) -> LiveNode:
+        """Record `root` and every node behind it that is new to us, parents first."""
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            if METADATA_KEY in node.metadata:
+                pending.pop()
+                continue
+            parents: list[LiveNode | None] = []
+            for parent, _ in node.next_functions:
+                live = parent and parent.metadata.get(METADATA_KEY)
+                if live is None and parent is not None:
+                    pending.append(parent)
+                parents.append(live)
+            if pending[-1] is node:
+                self._record(pending.pop(), tuple(parents), call)
+        return root.metadata[METADATA_KEY]
+
+    def read_history(self, tensor: Tensor) -> None:
+        base = tensor._base
+        node = (tensor if base is None else base).grad_fn
+        if node is not None and live_node(node) is None:
+            self.read(node)
+
+    def _record(self, node: Node, parents: tuple[LiveNode | None, ...], call: Call | None) -> None:
+        graph = self._graph
+        live = LiveNode(node)
+        live.parents = parents
+        if live.name == "AccumulateGrad":
+            live.leaf = leaf = node.variable
+            live.memory = memory_of(leaf)
+            live.shown = graph.leaf(leaf, live.memory, call.spot if call else None)
+            live.graph_token = graph.token
+            return
+        if call is not None and not call.first_number <= live.sequence_nr < self.next_number:
+            call = None
+        spot = call.spot if call else self._unseen_spot(live)
+        if spot is not None:
+            live.shown = shown = graph.add(NodeKind.OP, live.name, spot)
+            live.graph_token = token = graph.token
+            for parent in parents:
+                if parent is not None:
+                    source = parent.shown if parent.graph_token is token else graph.shown(parent)
+                    if source is not None:
+                        shown.parents.add(source.id)
+        if call is not None and live.name == "CopySlices":
+            live.saves = self._hidden_saves(live, call)
+        elif slots := raw_saved(node):
+            live.saves = self._saves(live, node, slots, call, spot)
+        if self._recorder.checkpoints.open and call is not None:
+            self._recorder.checkpoints.extend(live, call)
+
+    def _unseen_spot(self, live: LiveNode) -> Spot | None:
+        for first, end, spot, expected in reversed(self._unseen):
+            if first <= live.sequence_nr < end:
+                if not expected and live.name not in _MADE_BY_AUTOGRAD:
+                    self._recorder.note_blind_spot("TorchScript or C++ code", spot)
+                return spot
+        return None
+
+    def _saves(
+        self,
+        live: LiveNode,
+        node: Node,
+        slots: list[tuple[str, Any]],
+        call: Call | None,
+        spot: Spot | None,
+    ) -> tuple[Save, ...]:
+        op = call.op.name if call else _op_name(live.name)
+        if call is None and isinstance(node, CustomNode):
+            op = live.name.removesuffix("Backward")
+        saves = []
+        for slot, raw in slots:
+            tensor = raw.data
+            if tensor is None:
+                continue
+            if raw.unpack_hook is not None:
+                saves += self._packed_saves(live, slot, op, spot, tensor)
+                continue
+            if call is not None and call.has_scalars and not tensor.dim():
+                if slot in ("self", "other") and not any(tensor is t for t in call.inputs):
+                    continue  # a Python number, which nobody can write
+            save = self.checked_save(slot, op, spot, tensor)
+            if save is None:
+                continue
+            save.shown = live.shown
+            if call is None:
+                save.is_result = slot.startswith(("result", "output"))
+                if save.version:
+                    save.version = expected_version(node, slot, save.version)
+                    self._recorder.writes.recall(save)
+            elif call.targets or slot.startswith(("result", "output", "indices", "tensors")):
+                _place_in_call(save, call)
+            if ignores_slot(node, slot):
+                save.is_ignored = True
+            self.keep_watch(save, tensor)
+            saves.append(save)
+        return tuple(saves)
+
+    def checked_save(self, slot: str, op: str, spot: Spot | None, tensor: Tensor) -> Save | None:
+        memory = memory_of(tensor)
+        if memory is None:
+            return None
+        save = Save(slot, op, spot, tensor, memory, tensor._version)
+        save.probe = version_probe(tensor)
+        return save
+
+    def unchecked_save(
+        self, slot: str, op: str, spot: Spot | None, tensor: Tensor, bypass: Bypass
+    ) -> Save | None:
+        memory = memory_of(tensor)
+        if memory is None:
+            return None
+        save = Save(slot, op, spot, tensor, memory, 0 if tensor.is_inference() else tensor._version)
+        save.bypass = bypass
+        self.keep_watch(save, tensor)
+        return save
+
+    def keep_watch(self, save: Save, tensor: Tensor) -> None:
+        # `.numpy()` and `from_numpy` leave a storage unresizable, even in an unwatched cell.
+        if save.memory.exposed or not tensor.untyped_storage().resizable():
+            self._recorder.copies.poll_from_now(save, tensor)
+
+    def _packed_saves(
+        self, live: LiveNode, slot: str, op: str, spot: Spot | None, packed: Any
+    ) -> list[Save]:
+        """Under saved-tensor hooks, versions move but nobody checks them."""
+        if (held := self._recorder.checkpoints.saves_for(live, slot, op, spot, packed)) is not None:
+            return held
+        saves = []
+        for _, item, shape in walk(packed, Path("", ())):
+            if shape is Shape.TENSOR:
+                if save := self.unchecked_save(slot, op, spot, item, Bypass.HOOKS):
+                    save.shown, save.is_result = live.shown, slot.startswith("result")
+                    saves.append(save)
+        return saves
+
+    def _hidden_saves(self, live: LiveNode, call: Call) -> tuple[Save, ...]:
+        if active_unpack_hook():
+            if self._recorder.checkpoints.open:
+                return tuple(self._recorder.checkpoints.hidden_saves(live, call))
+            if not getattr(active_unpack_hook(), "__module__", "").startswith("torch."):
+                return ()  # the user's hook may well have copied
+        rehearsed = rehearse(call.func, call.args, call.kwargs, call.needed_grad)
+        saves = []
+        for slot, position in rehearsed.saves if rehearsed else ():
+            tensor = call.inputs[position]
+            if active_unpack_hook():
+                save = self.unchecked_save(slot, call.op.name, call.spot, tensor, Bypass.HOOKS)
+            elif save := self.checked_save(slot, call.op.name, call.spot, tensor):
+                self.keep_watch(save, tensor)
+            if save is not None:
+                save.shown = live.shown
+                _place_in_call(save, call)
+                saves.append(save)
+        return tuple(saves)
+
+
+def _place_in_call(save: Save, call: Call) -> None:
+    """A result is saved after the call's own write, and an input before it."""
+    is_input = save.slot != "result" and any(id(t) == save.object_id for t in call.inputs)
+    for output in tensors_in((call.result,)) if not is_input else ():
+        if memory_of(output) is save.memory:
+            save.is_result = True
+            base = output._base
+            save.object_id, save.base_id = id(output), id(output if base is None else base)
+            return
+    if call.op.is_composite and not call.op.rule and not call.kwargs.get("inplace"):
+        return
+    for target in call.targets:
+        shares_counter = target.memory is save.memory and target.tensor._version == save.version
+        if shares_counter and target.version is not None and call.writes_after_saving:
+            save.version = target.version
+            target.saves.append(save)

@@ -1,0 +1,121 @@
+"""Our record of an autograd node and of what it saved.
+
+A `LiveNode` sits in `node.metadata`, so it lives and dies with the node, also across cells.
+Everything else refers to a `Save` weakly, and a `Save` holds none of the saved tensor's memory.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from ..evidence import Bypass, Write
+from ..model import GraphNode, Region
+from .memory import Memory
+from .position import Spot
+from .torch_private import Node
+
+if TYPE_CHECKING:
+    from .copies import Copy
+
+METADATA_KEY = "inplace_magic"
+MAX_WRITES = 6  # listed for one saved tensor
+
+LoggedWrite = tuple[Write, GraphNode | None]
+
+
+class Save:
+    # Class-level defaults keep the common case, a tensor that nobody writes, cheap to make.
+    listening = True
+    bypass: Bypass | None = None  # set if PyTorch checks no version for this one
+    probe: Tensor | None = None
+    is_result = False
+    is_polled = False
+    is_ignored = False  # backward never reads its values
+    is_replayed = False  # an input of a checkpointed block, read again when it is recomputed
+    holder: Any = None  # checkpoint's stand-in for the tensor
+    ran = False  # a backward has gone through its node
+    name: str | None = None
+    old: Copy | None = None
+    noticed: tuple[LoggedWrite, ...] = ()
+    unnoticed: tuple[LoggedWrite, ...] = ()
+    slipped_by: Bypass | None = None
+    shown: GraphNode | None = None
+
+    def __init__(
+        self, slot: str, op: str, spot: Spot | None, tensor: Tensor, memory: Memory, version: int
+    ) -> None:
+        self.slot = slot
+        self.op = op
+        self.spot = spot
+        self.version = version
+        self.object_id = id(tensor)
+        base = tensor._base
+        self.base_id = self.object_id if base is None else id(base)
+        self.point_at(tensor, memory)
+
+    def point_at(self, tensor: Tensor, memory: Memory) -> None:
+        self.memory = memory
+        self.shape = tensor.shape
+        self.stride = tensor.stride()
+        self.offset: Any = tensor.storage_offset()
+        self.dtype = tensor.dtype
+        memory.add_save(self)
+
+    @property
+    def region(self) -> Region:
+        """Expanded dimensions count once, so that the region can be copied and written."""
+        sizes = zip(self.shape, self.stride, strict=True)
+        shape = tuple(size if step else min(size, 1) for size, step in sizes)
+        return Region(self.offset, shape, self.stride, self.dtype.itemsize)
+
+    @property
+    def is_stale(self) -> bool:
+        return self.probe is not None and self.probe._version != self.version
+
+    def release(self) -> None:
+        self.listening = False
+        self.probe = self.old = self.holder = None
+
+
+class LiveNode:
+    __slots__ = (
+        "checkpoint",
+        "cuts",
+        "graph_token",
+        "leaf",
+        "memory",
+        "name",
+        "parents",
+        "saves",
+        "sequence_nr",
+        "shown",
+    )
+
+    def __init__(self, node: Node) -> None:
+        self.name = type(node).__name__
+        self.sequence_nr: int = node._sequence_nr()
+        self.parents: tuple[LiveNode | None, ...] = ()
+        self.saves: tuple[Save, ...] = ()
+        self.shown: GraphNode | None = None
+        self.graph_token: object = None
+        self.leaf: Tensor | None = None  # AccumulateGrad holds it anyway
+        self.memory: Memory | None = None  # the leaf's
+        self.cuts: frozenset | None = None
+        self.checkpoint: Any = None  # torch's frame, which recomputes this node's saved tensors
+        node.metadata[METADATA_KEY] = self
+
+
+def live_node(node: Node) -> LiveNode | None:
+    return node.metadata.get(METADATA_KEY)
+
+
+def ancestors(roots: list[LiveNode]) -> set[LiveNode]:
+    seen, pending = set(roots), list(roots)
+    while pending:
+        for parent in pending.pop().parents:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return seen

@@ -1,0 +1,227 @@
+"""What a statement mentions, read from its syntax. Only those names need a look around it."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from ..model import Span
+from .paths import Access, Link, Path
+
+_ADDING_METHODS = {"append", "appendleft", "add", "insert", "extend", "setdefault"}
+_METADATA_FUNCTIONS = {"len", "id", "type", "isinstance"}
+_STORES_ANYTHING = {"get_ipython", "exec", "globals"}
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+
+
+@dataclass(slots=True, eq=False)
+class Statement:
+    """A simple statement, the header of a compound one, or several that share a line."""
+
+    lineno: int
+    end_lineno: int
+    block_end: int = 0
+    is_loop: bool = False
+    is_one_line_loop: bool = False
+    is_with: bool = False
+    returns: bool = False
+    discards_result: bool = False
+    stores_anything: bool = False
+    assigns_into: bool = False  # `a[i] = ...`, `a += ...` or `out=`
+    loads: list[Path] = field(default_factory=list)
+    stores: list[Path] = field(default_factory=list)
+    updates: list[Path] = field(default_factory=list)  # targets of `+=` and its kin
+    methods: list[Path] = field(default_factory=list)
+    arguments: list[Path] = field(default_factory=list)
+    keepers: list[Path] = field(default_factory=list)  # where a value is put
+    kept: list[Path] = field(default_factory=list)  # a bare name that is put there
+    value: Span | None = None  # what is assigned or returned
+
+
+class StatementTable:
+    """Finds the statement that a line belongs to, and reads it on first use."""
+
+    def __init__(self, text: str) -> None:
+        self._nodes: dict[int, list[ast.AST]] = {}
+        self._statements: dict[int, Statement] = {}
+        self._lambdas: dict[int, Statement] = {}
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the compiler gave them already
+                self._index(ast.parse(text).body)
+        except (SyntaxError, ValueError):  # the file changed after it was imported
+            self._nodes.clear()
+
+    def _index(self, block: list) -> None:
+        for node in block:
+            first, last = _header_lines(node)
+            group = self._nodes.get(first, [])
+            group.append(node)
+            self._nodes.update(dict.fromkeys(range(first, last + 1), group))
+            for name in _BLOCKS:
+                self._index(getattr(node, name, []))
+
+    def at(self, lineno: int) -> Statement:
+        statement = self._statements.get(lineno)
+        if statement is None:
+            if nodes := self._nodes.get(lineno):
+                statement = _read(nodes)
+            else:
+                statement = Statement(lineno, lineno, stores_anything=True)
+            for line in range(statement.lineno, statement.end_lineno + 1):
+                self._statements[line] = statement
+        return statement
+
+    def lambda_at(self, lineno: int) -> Statement:
+        """The body of the lambdas that start on a line, as if it were a `return` statement."""
+        if lineno not in self._lambdas:
+            statement = self._lambdas[lineno] = Statement(lineno, lineno, returns=True)
+            parts = [part for node in self._nodes.get(lineno, ()) for part in _header(node)]
+            for node in (node for part in parts for node in ast.walk(part)):
+                if isinstance(node, ast.Lambda) and node.lineno == lineno:
+                    _Mentions(statement).read(ast.Return(node.body))
+        return self._lambdas[lineno]
+
+
+def statement_table(filename: str) -> StatementTable:
+    return _table_for("".join(linecache.getlines(filename)))
+
+
+_table_for = lru_cache(maxsize=64)(StatementTable)
+
+
+def _header(node: ast.AST) -> list[ast.AST]:
+    """A statement's own expressions, without its blocks."""
+    parts = []
+    for name, value in ast.iter_fields(node):
+        if name not in _BLOCKS:
+            items = value if isinstance(value, list) else [value]
+            parts += [item for item in items if isinstance(item, ast.AST)]
+    return parts
+
+
+def _header_lines(node: ast.AST) -> tuple[int, int]:
+    compound = any(hasattr(node, name) for name in _BLOCKS)
+    inner = [n for part in _header(node) for n in ast.walk(part)] if compound else [node]
+    lines = [getattr(n, end, 0) for n in inner for end in ("lineno", "end_lineno")]
+    lines = [line for line in (getattr(node, "lineno", 0), *lines) if line]
+    return min(lines), max(lines)
+
+
+def _read(nodes: list[ast.AST]) -> Statement:
+    head = nodes[0]
+    statement = Statement(
+        lineno=_header_lines(head)[0],
+        end_lineno=max(_header_lines(node)[1] for node in nodes),
+        block_end=getattr(head, "end_lineno", 0),
+        is_loop=isinstance(head, _LOOPS),
+        is_one_line_loop=isinstance(head, _LOOPS) and len(nodes) > 1,
+        is_with=isinstance(head, ast.With | ast.AsyncWith),
+        returns=isinstance(nodes[-1], ast.Return),
+        discards_result=isinstance(nodes[-1], ast.Expr),
+    )
+    mentions = _Mentions(statement)
+    for node in nodes:
+        mentions.read(node)
+    return statement
+
+
+def _span(node: ast.expr) -> Span:
+    return Span(node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0)
+
+
+def _link(node: ast.Attribute | ast.Subscript) -> Link:
+    if isinstance(node, ast.Attribute):
+        return Access.ATTRIBUTE, node.attr
+    match node.slice:
+        case ast.Constant(value=int() | str() as key):
+            return Access.ITEM, key
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as key)):
+            return Access.ITEM, -key
+        case ast.Name(id=name):
+            return Access.ITEM_BY_VARIABLE, name
+    return Access.UNKNOWN, None
+
+
+def _path(node: ast.AST) -> Path | None:
+    links: list[Link] = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        links.append(_link(node))
+        node = node.value
+    return Path(node.id, tuple(reversed(links))) if isinstance(node, ast.Name) else None
+
+
+def _bare_paths(node: ast.AST) -> Iterator[Path]:
+    """The paths that stand in a value as they are, also within tuple, list and dict displays."""
+    if isinstance(node, ast.Tuple | ast.List | ast.Dict):
+        for item in node.values if isinstance(node, ast.Dict) else node.elts:
+            yield from _bare_paths(item)
+    elif path := _path(node):
+        yield path
+
+
+class _Mentions:
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+
+    def read(self, node: ast.AST) -> None:
+        statement = self.statement
+        match node:
+            case ast.AugAssign(target=target):
+                statement.assigns_into = True
+                statement.updates += _bare_paths(target)
+            case ast.Assign(targets=targets, value=value):
+                statement.keepers += [path for target in targets for path in _bare_paths(target)]
+                statement.kept += _bare_paths(value)
+                statement.value = _span(value)
+            case ast.Return(value=ast.expr() as value):
+                statement.value = _span(value)
+            case ast.ImportFrom(names=names):
+                statement.stores += [Path(a.asname or a.name, ()) for a in names]
+        pending = _header(node)[::-1]  # a stack, since expressions can nest past recursion's limit
+        while pending:
+            pending += self._visit(pending.pop())[::-1]
+
+    def _visit(self, node: ast.AST) -> list[ast.AST]:
+        """Note what `node` mentions, and give the parts that are still to visit."""
+        statement = self.statement
+        if isinstance(node, ast.Lambda):
+            return []
+        if isinstance(node, ast.Call):
+            return self._visit_call(node)
+        path = _path(node)
+        if path is None:
+            return list(ast.iter_child_nodes(node))
+        if isinstance(getattr(node, "ctx", None), ast.Load):
+            statement.loads.append(path)
+        else:
+            statement.stores.append(path)
+            statement.assigns_into |= isinstance(node, ast.Subscript)
+        indexes: list[ast.AST] = []
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            indexes += [node.slice] if isinstance(node, ast.Subscript) else []
+            node = node.value
+        return indexes
+
+    def _visit_call(self, call: ast.Call) -> list[ast.AST]:
+        statement = self.statement
+        values: list[ast.AST] = [*call.args, *(keyword.value for keyword in call.keywords)]
+        callee = _path(call.func)
+        if callee and not callee.links:
+            statement.stores_anything |= callee.root in _STORES_ANYTHING
+            if callee.root in _METADATA_FUNCTIONS:
+                return [value for value in values if not _path(value)]
+            if callee.root == "setattr" and values and (owner := _path(values[0])):
+                statement.stores.append(owner)
+        elif callee:
+            statement.methods.append(callee)
+            if callee.links[-1][1] in _ADDING_METHODS:
+                statement.keepers.append(callee)
+                statement.kept += [path for value in values for path in _bare_paths(value)]
+        statement.assigns_into |= any(keyword.arg == "out" for keyword in call.keywords)
+        statement.arguments += [path for value in values if (path := _path(value))]
+        return [call.func, *values]
