@@ -1,0 +1,74 @@
+"""A saved tensor changed unnoticed, and a gradient that was asked for is wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from ..evidence import Bypass, Evidence, SilentChange
+from ..model import Finding, Kind, Severity
+from .reasons import why_needed
+from .wording import Wording, listed, op_name, quoted
+
+_WHY_SILENT = {
+    Bypass.DATA: "`.data` has a version counter of its own",
+    Bypass.REBINDING: "assigning to `.data` swaps the values and moves no version",
+    Bypass.RAW: "NumPy and raw pointers write memory behind autograd's back",
+    Bypass.SHARED_STORAGE: "the two tensors share memory but not a version counter",
+    Bypass.KERNEL: "this fused or collective kernel moves no version",
+    Bypass.STATISTICS: "updating running statistics moves no version",
+    Bypass.CTX: "only tensors given to `save_for_backward` are checked",
+    Bypass.CHECKPOINT: "a checkpointed block is run again with no version check",
+    Bypass.HOOKS: "saved-tensor hooks such as `save_on_cpu` turn the version check off",
+}
+
+
+def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
+    groups: dict[object, list[SilentChange]] = {}
+    changes = [item for item in evidence if isinstance(item, SilentChange)]
+    for item in sorted(changes, key=lambda item: item.relative_error is None):
+        place = item.writes[0].place
+        groups.setdefault(place and place.location, []).append(item)
+    for group in groups.values():
+        yield _finding(group, wording)
+
+
+def _how_far_off(change: SilentChange) -> str:
+    error, op = change.relative_error, op_name(change.saved.op)
+    if error is None:
+        return f"{op} reads the changed values; could not measure how far off that is"
+    if math.isinf(error):
+        return f"at {op}, the gradient should be zero or finite, and is not"
+    size = f"{error:,.0f} times its size" if error >= 10 else f"{float(f'{error * 100:.3g}'):g}%"
+    return f"at {op}, the gradient is off by {size}"
+
+
+def _finding(group: list[SilentChange], wording: Wording) -> Finding:
+    change = group[0]
+    saved, write = change.saved, change.writes[0]
+    wording.about(saved.place, write.place, change.backward)
+    gradients = list(dict.fromkeys(name for item in group for name in item.gradients))
+    total = max(len(gradients), *(item.gradient_count for item in group))
+    wrong = "a gradient is"
+    if gradients:
+        wrong = f"the gradient{'s' * (total > 1)} of {listed(gradients, total)} "
+        wrong += "are" if total > 1 else "is"
+    subject = quoted(saved.name)
+    why = f"{why_needed(saved)} PyTorch raised nothing, because {_WHY_SILENT[change.bypass]}."
+    if write.place is None:
+        why += " Could not tell which line wrote it; if part of the run was unwatched, watch that."
+    return wording.finding(
+        Kind.SILENT_OVERWRITE,
+        Severity.ERROR,
+        change,
+        f"{wording.writer(write)} changed {subject} after {wording.saver(saved)} saved it, "
+        f"so {wrong} wrong.",
+        wording.saved_marks(saved)
+        + wording.write_marks(change.writes, saved.name, [item.saved for item in group])
+        + wording.mark("needed", change.backward, _how_far_off(change)),
+        why,
+        wording.suggestion(change, "Give the op a clone, or make the write after the backward."),
+        saved=saved.place,
+        write=write.place,
+        count=sum(item.count for item in group),
+    )

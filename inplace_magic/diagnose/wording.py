@@ -1,0 +1,194 @@
+"""The phrases that all rules share, and the assembly of a finding."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Sequence
+from itertools import islice
+
+from ..edits import Edit, propose
+from ..evidence import AliasLink, Evidence, Recording, Saved, Write
+from ..model import Finding, Kind, Location, Mark, Owner, Place, Severity
+
+_LINK_NAMES = {"__getitem__": "indexing", "data": "`.data`", "T": "`.T`", "__array__": "NumPy"}
+MAX_LISTED = 3
+
+
+def quoted(name: str | None, otherwise: str = "a tensor") -> str:
+    return f"`{name}`" if name else otherwise
+
+
+def listed(names: Sequence[str], total: int | None = None) -> str:
+    shown = [f"`{name}`" for name in names[:MAX_LISTED]]
+    if more := (total or len(names)) - len(shown):
+        shown.append(f"{more} more")
+    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def op_name(op: str) -> str:
+    return _LINK_NAMES.get(op) or f"{op.strip('_') if op.startswith('__') else op}()"
+
+
+def _owner_name(owner: Owner) -> str:
+    return (
+        owner.class_name
+        if owner.path == owner.class_name
+        else f"`{owner.path}` ({owner.class_name})"
+    )
+
+
+class Wording:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._name_every_file = False
+
+    def about(self, *places: Place | None) -> None:
+        """Start on a finding. If it spans cells or files, each line will say which it is in."""
+        self._name_every_file = len({p.location.filename for p in places if p}) > 1
+
+    def line(self, place: Place | Location) -> str:
+        location = place.location if isinstance(place, Place) else place
+        is_here = location.filename == self._recording.main_file and not self._name_every_file
+        if is_here and location.cell is not None:
+            return f"line {location.lineno}"
+        return f"line {location.lineno} of {location.cell or os.path.basename(location.filename)}"
+
+    def writer(self, write: Write) -> str:
+        """The subject of a headline."""
+        if write.place is None:
+            return "Code that was not seen"
+        owner = write.place.owner
+        if owner is not None and write.place.in_library:
+            return f"{_owner_name(owner)}, called from {self.line(write.place)},"
+        return capitalised(self.line(write.place))
+
+    def saver(self, saved: Saved) -> str:
+        if saved.place is None:
+            return f"{op_name(saved.op)} in an unwatched part" if saved.op else "an op"
+        owner = saved.place.owner
+        who = _owner_name(owner) if owner and saved.place.in_library else op_name(saved.op)
+        return f"{who} on {self.line(saved.place)}"
+
+    def context(self, place: Place) -> list[str]:
+        parts = []
+        if place.owner is not None:
+            parts.append(f"in {_owner_name(place.owner)}")
+        if place.iterations:
+            parts.append("iteration " + ".".join(f"{index:,}" for index in place.iterations))
+        if place.callers:
+            parts.append("called from " + ", ".join(map(self.line, place.callers[:MAX_LISTED])))
+        return parts
+
+    def mark(
+        self, role: str, place: Place | None, *remarks: str, node: int | None = None
+    ) -> list[Mark]:
+        if place is None:
+            return []
+        return [Mark(role, place, "; ".join(filter(None, (*remarks, *self.context(place)))), node)]
+
+    def saved_marks(self, saved: Saved) -> list[Mark]:
+        what = quoted(saved.name, "its result" if saved.is_result else "its input")
+        remark = f"{op_name(saved.op)} keeps {what} at version {saved.version}"
+        return self.mark("saved", saved.place, remark, node=saved.node)
+
+    def chain_marks(self, chain: Sequence[AliasLink], write: Write) -> list[Mark]:
+        """One row for each earlier line on which the memory got another name."""
+        by_line: dict[Location, list[AliasLink]] = {}
+        for link in chain:
+            if write.place is None or link.place.location != write.place.location:
+                by_line.setdefault(link.place.location, []).append(link)
+        marks = []
+        for links in by_line.values():
+            ops = ", then ".join(op_name(link.op) for link in links)
+            marks += self.mark("shared", links[0].place, f"{ops} made no copy")
+        return marks
+
+    def write_marks(
+        self, writes: Sequence[Write], subject: str | None, also: Sequence[Saved] = ()
+    ) -> list[Mark]:
+        marks = []
+        others = list(dict.fromkeys(s.name for s in also if s.name and s.name != subject))
+        if writes and writes[0].name != subject:
+            marks += self.chain_marks(writes[0].chain, writes[0])
+        for write in writes:
+            remarks = []
+            if write.helper and not (write.place and write.place.owner):
+                remarks.append(f"by {write.helper}()")
+            if write.name and subject and write.name != subject:
+                remarks.append(f"through `{write.name}`, which shares memory with `{subject}`")
+            if write.op is None:
+                remarks.append("outside torch, so no version moved")
+            elif write.before and write.after and write.after.version is not None:
+                before, after = write.before.version, write.after.version
+                bypassed = any(link.op == "data" for link in write.chain)
+                if bypassed or before == after:
+                    remarks.append("the version did not move")
+                else:
+                    remarks.append(f"version {before} -> {after}")
+            if others and write is writes[0]:
+                remarks.append(f"also hits {listed(others)}")
+            marks += self.mark("written", write.place, *remarks, node=write.node)
+        return marks
+
+    def suggestion(self, evidence: Evidence, otherwise: str, count: int = 1) -> str:
+        edits = list(
+            islice((e for e in propose(evidence, self._recording.sources) if not e.is_guess), count)
+        )
+        first, *rest = [self._spelled_out(edit) for edit in edits] or [otherwise]
+        return first + "".join(f". Or {text[0].lower()}{text[1:]}" for text in rest)
+
+    def _spelled_out(self, edit: Edit) -> str:
+        if edit.description.startswith(("Move", "Run")):
+            return edit.description + "."
+        old, new = edit.source.lines, edit.apply().splitlines()
+        matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+        blocks = [block for block in matcher.get_opcodes() if block[0] in ("replace", "insert")]
+        if not blocks:
+            return edit.description + "."
+        tag, first, _, start, end = blocks[-1]
+        code = "; ".join(line.strip() for line in new[start:end]).replace(":; ", ": ")
+        where = self.line(
+            Location(edit.source.filename, first + (tag == "replace"), "", edit.source.cell)
+        )
+        return f"{edit.description}, {'on' if tag == 'replace' else 'after'} {where}: `{code}`"
+
+    def finding(
+        self,
+        kind: Kind,
+        severity: Severity,
+        evidence: Evidence,
+        headline: str,
+        marks: list[Mark],
+        why: str,
+        suggestion: str,
+        *,
+        saved: Place | None = None,
+        write: Place | None = None,
+        raised: Place | None = None,
+        count: int = 1,
+    ) -> Finding:
+        rows = []
+        for mark in marks:
+            location = mark.place.location
+            rows.append(f"  {mark.role:<8} {self.line(location)}: {location.source}")
+            rows += [f"  {'':<8} {mark.remark}"] if mark.remark else []
+        message = "\n".join([headline, *rows, f"  {'why':<8} {why}", f"  {'try':<8} {suggestion}"])
+        locations = [place.location if place else None for place in (saved, write, raised)]
+        return Finding(
+            kind,
+            severity,
+            message,
+            saved=locations[0],
+            write=locations[1],
+            raised=locations[2],
+            marks=marks,
+            why=why,
+            suggestion=suggestion,
+            count=count,
+            evidence=evidence,
+        )

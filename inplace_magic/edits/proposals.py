@@ -1,0 +1,198 @@
+"""Which rewrites suit which cause, best first. The first is the suggestion that a finding shows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from ..evidence import (
+    Bypass,
+    Evidence,
+    GradientCut,
+    Refusal,
+    SharedWrite,
+    SilentChange,
+    StaleSave,
+    Write,
+)
+from ..model import Kind, Place, Source
+from . import reorder, rewrites
+from .document import Check, Document, Edit, document
+
+_FALSE_COPIES = ("detach", "cpu", "to", "float", "contiguous", "numpy")
+
+
+def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
+    proposer = _Proposer(sources)
+    if isinstance(evidence, Refusal):
+        edits = proposer.for_refusal(evidence)
+    elif isinstance(evidence, GradientCut):
+        edits = proposer.for_cut(evidence)
+    elif isinstance(evidence, SharedWrite):
+        edits = proposer.for_note(evidence)
+    else:
+        edits = proposer.for_overwrite(evidence)
+    seen = set()
+    for edit in edits:
+        if edit.replacements and (key := (edit.apply(), edit.check)) not in seen:
+            seen.add(key)
+            yield edit
+
+
+def _on_purpose(edits: Iterable[Edit], check: Check, changes: str) -> Iterator[Edit]:
+    return (dataclasses.replace(edit, check=check, changes=changes) for edit in edits)
+
+
+def _quoted(name: str | None, otherwise: str) -> str:
+    return f"`{name}`" if name else otherwise
+
+
+class _Proposer:
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        self._sources = sources
+
+    def _doc(self, place: Place) -> Document:
+        filename = place.location.filename
+        return document(self._sources.get(filename) or Source(filename, None, ()))
+
+    def at(
+        self, place: Place | None, rewrite: Callable[..., Iterator[Edit]], *args: Any
+    ) -> Iterator[Edit]:
+        return rewrite(self._doc(place), place, *args) if place else iter(())
+
+    def _without_the_write(self, write: Write) -> Iterator[Edit]:
+        place = write.place
+        if place and place.owner and place.owner.inplace:
+            built = place.owner.built
+            yield from rewrites.inplace_false(
+                self._doc(built or place), built, place.owner.class_name
+            )
+        yield from self.at(place, rewrites.out_of_place)
+        yield from self.at(place, rewrites.clone_first)
+
+    def _copied_arguments(self, write: Write, *names: str | None) -> Iterator[Edit]:
+        for place in (write.place, *write.place.callers) if write.place else ():
+            doc = self._doc(place)
+            yield from rewrites.clone_operands(doc, doc.operation(place), names, only_named=True)
+
+    def _copied_at_save(self, evidence: StaleSave | SilentChange) -> Iterator[Edit]:
+        saved = evidence.saved
+        if saved.place is None:
+            return
+        doc = self._doc(saved.place)
+        names = (saved.name, *(write.name for write in evidence.writes[:1]))
+        if saved.is_result:
+            text = f"Leave {saved.op}() its own copy of the result"
+            yield from rewrites.clone_result(doc, saved.place, text)
+        else:
+            is_ctx = saved.slot.startswith("ctx.")
+            node = doc.statement(saved.place) if is_ctx else doc.operation(saved.place)
+            yield from rewrites.clone_operands(doc, node, names)
+
+    def for_overwrite(self, evidence: StaleSave | SilentChange) -> Iterator[Edit]:
+        saved, backward = evidence.saved, evidence.backward
+        write = evidence.writes[0] if evidence.writes else Write(None, None)
+        subject = _quoted(saved.name, "the saved tensor")
+        moves: list[Edit] = []
+        if write.place and backward:
+            moves += reorder.write_after_backward(self._doc(backward), write.place, backward)
+        if isinstance(evidence, StaleSave) and evidence.carried and saved.place and backward:
+            if saved.place.iterations[: len(backward.iterations)] != backward.iterations:
+                detached = reorder.carried_state_detached(
+                    self._doc(backward), saved.place, backward
+                )
+                changes = "Gradients no longer flow into earlier iterations."
+                yield from _on_purpose(detached, Check.FIRST_LOSS, changes)
+        bypass = evidence.bypass if isinstance(evidence, SilentChange) else None
+        if bypass is Bypass.CHECKPOINT and not saved.is_result and saved.place and write.place:
+            if write.place.function != saved.place.function:  # rebinding it would be no better
+                yield from self.at(saved.place, reorder.passed_to_checkpoint, saved.name)
+                yield from moves
+                return
+        is_update = write.is_parameter or bypass in (Bypass.STATISTICS, Bypass.REBINDING)
+        if is_update and bypass is not Bypass.CTX:
+            yield from moves
+        for link in reversed(write.chain) if not is_update else ():
+            if link.op in _FALSE_COPIES:
+                last = write.chain[-1].place
+                copies = self.at(last, rewrites.clone_result, "Make a real copy before writing")
+                changes = f"{subject} keeps its values."
+                yield from _on_purpose(copies, Check.LOSSES_AND_GRADIENTS, changes)
+                break
+        # Rebinding one name leaves the others behind, so it leads only where there is no other.
+        is_only_name = write.name == saved.name or not (write.name and saved.name)
+        writes_whole = all(
+            link.place.clock == write.place.clock for link in write.chain if write.place
+        )
+        rebinds = list(self._without_the_write(write)) if bypass is not Bypass.CTX else []
+        if is_only_name and writes_whole and not is_update:
+            yield from rebinds
+        yield from self._copied_at_save(evidence)
+        yield from rebinds
+        yield from self.at(write.place, rewrites.one_call_forms)
+        yield from moves
+        arguments = list(self._copied_arguments(write, saved.name, write.name))
+        yield from arguments
+        if not is_update:
+            changes = f"{subject} keeps its values."
+            flags = [
+                e for e in rebinds if "inplace" in e.apply() and "False" in e.replacements[0][2]
+            ]
+            yield from _on_purpose(flags + arguments, Check.LOSSES_AND_GRADIENTS, changes)
+        elif saved.place and write.place and backward:
+            again = reorder.forward_again(self._doc(backward), saved.place, write.place, backward)
+            changes = "That loss is now computed with the updated weights."
+            yield from _on_purpose(again, Check.FIRST_LOSS, changes)
+
+    def for_refusal(self, refusal: Refusal) -> Iterator[Edit]:
+        write, origin = refusal.write, refusal.origin and refusal.origin.place
+        subject = _quoted(refusal.subject, "the tensor")
+        unwritten = list(self._without_the_write(write))
+        at_origin = list(self.at(origin, rewrites.clone_result, f"Give {subject} its own memory"))
+        if refusal.kind is Kind.LEAF_WRITE:
+            if not (write.place and write.place.owner and write.place.owner.inplace):
+                text = "For an update or an initialisation, use `no_grad`"
+                yield from self.at(write.place, rewrites.within, "no_grad", text)
+            changes = f"The leaf {subject} keeps its values, and gradients flow through this op."
+            unwritten += self._copied_arguments(write, refusal.subject, write.name)
+            yield from _on_purpose(unwritten, Check.FIRST_LOSS, changes)
+        elif refusal.kind is Kind.OVERLAP_WRITE:
+            if refusal.overlaps_itself:
+                yield from at_origin
+                yield from unwritten
+            if write.place:
+                doc = self._doc(write.place)
+                node = doc.operation(write.place)
+                is_store = write.op == "[...] ="
+                yield from rewrites.clone_operands(
+                    doc, doc.statement(write.place) if is_store else node, (write.name,)
+                )
+            yield from unwritten
+        else:
+            yield from unwritten
+            yield from at_origin
+            changes = "The memory that it shared is no longer written."
+            yield from _on_purpose(unwritten + at_origin, Check.LOSSES_AND_GRADIENTS, changes)
+
+    def for_cut(self, cut: GradientCut) -> Iterator[Edit]:
+        place = cut.write.place
+        edits = [
+            *self.at(place, reorder.functional_call),
+            *self.at(place, rewrites.out_of_place, True),
+            *self.at(place, rewrites.data_removed),
+            *self.at(place, rewrites.within, "enable_grad", "Let autograd record this write"),
+        ]
+        if place and ".data" not in place.location.source:  # rebinding under no_grad cures nothing
+            edits = [edit for edit in edits if "out of place" not in edit.description]
+        starved = ", ".join(f"`{name}`" for name in cut.starved) or "the parameters behind it"
+        return _on_purpose(edits, Check.FIRST_LOSS, f"Gradients now reach {starved}.")
+
+    def for_note(self, note: SharedWrite) -> Iterator[Edit]:
+        if note.kind is Kind.ALIAS_WRITE:
+            edits = list(self.at(note.shared, rewrites.snapshot_copied, note.sharing_op, note.name))
+        else:
+            doc = self._doc(note.shared)
+            edits = list(self._without_the_write(note.write))
+            edits += rewrites.clone_operands(doc, doc.operation(note.shared), (note.name,), True)
+        return _on_purpose(edits, Check.NOTHING, f"`{note.name}` keeps its earlier values.")
