@@ -1,0 +1,181 @@
+"""Writes a folded graph as DOT. The colours are the light theme's; the viewer restyles by class."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections import Counter
+
+import graphviz
+
+from ..model import GraphNode, Location, NodeKind
+from .folding import Box, Cluster, Picture
+from .text import plural
+
+INK, MUTED, LINE, RED = "#1c2330", "#5d6879", "#8b96a8", "#d1242f"
+MAX_LABEL = 44
+_STYLES = {
+    "op": {"shape": "box", "style": "rounded,filled", "fillcolor": "#ffffff", "color": LINE},
+    "leaf": {"shape": "box", "style": "rounded,filled", "fillcolor": "#e3efff", "color": "#3b7ddd"},
+    "tensor": {
+        "shape": "box",
+        "style": "rounded,filled",
+        "fillcolor": "#eef0f4",
+        "color": "#c3cad6",
+    },
+    "folded": {"shape": "box3d", "style": "filled", "fillcolor": "#f1edff", "color": "#8472d6"},
+    "inplace": {"shape": "octagon", "style": "filled", "fillcolor": "#ffe9c7", "color": "#d97a00"},
+    "inplace unrecorded": {
+        "shape": "octagon",
+        "style": "filled,dashed",
+        "fillcolor": "#fff6e6",
+        "color": "#d97a00",
+    },
+}
+
+
+def _text(text: str) -> str:
+    """Graphviz expands backslashes even in HTML labels, and rejects control characters."""
+    text = "".join(char if char.isprintable() else "\ufffd" for char in text)
+    if len(text) > MAX_LABEL:
+        text = f"{text[:14]}…{text[15 - MAX_LABEL :]}"
+    return html.escape(text).replace("\\", "\\\\")
+
+
+def _label(title: str, *details: str) -> str:
+    # One font run a line: Graphviz places each run by its own metrics, which browsers do not share.
+    lines = [f"<B>{_text(title)}</B>"] + [
+        f'<FONT POINT-SIZE="10" COLOR="{MUTED}">{_text(line)}</FONT>' for line in details if line
+    ]
+    rows = "".join(f"<TR><TD>{line}</TD></TR>" for line in lines)
+    return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{rows}</TABLE>>'
+
+
+def _joined(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def _where(location: Location | None, main_file: str | None) -> str | None:
+    if location is None:
+        return None
+    if location.filename == main_file:
+        return f"line {location.lineno}"
+    return f"{location.cell or os.path.basename(location.filename)} line {location.lineno}"
+
+
+def _role(box: Box) -> str:
+    node = box.nodes[0]
+    if node.kind is NodeKind.LEAF and all(member.kind is node.kind for member in box.nodes):
+        return "leaf"
+    if box.title is not None:
+        return "folded"
+    if node.write is not None:
+        return "inplace unrecorded" if node.kind is NodeKind.WRITE else "inplace"
+    return str(node.kind)
+
+
+def _own_name(box: Box, crowded: set[Cluster]) -> str | None:
+    """A module with one box has no frame around it, so the box carries its name."""
+    if box.clusters and box.clusters[-1] not in crowded:
+        return box.clusters[-1][1].path
+    return None
+
+
+def _title(node: GraphNode, module: str | None, repeats: int) -> str:
+    version = f" v{node.version}" if node.version is not None and repeats == 1 else ""
+    variable = node.variable and node.variable + version
+    if node.write is None:
+        return variable or module or node.name.removesuffix("Backward0") or "tensor"
+    if node.is_group:
+        return (
+            f"{module}.{node.write}()" if module and node.write == "step" else module or node.write
+        )
+    write = f"{node.via} {node.write}" if node.via else node.write
+    return f"{write}  →  {variable}" if variable else f"{write}  in {module}" if module else write
+
+
+def _box_label(box: Box, picture: Picture, crowded: set[Cluster]) -> str:
+    node, role = box.nodes[0], _role(box)
+    repeats = f"× {box.repeats:,}" if box.repeats > 1 else None
+    if box.title is not None and role == "leaf":
+        return _label(box.title, plural(len(box.nodes), "parameter"))
+    if box.title is not None:
+        ops = sum(member.count for member in box.nodes if member.kind is NodeKind.OP)
+        return _label(
+            box.title,
+            _joined(
+                plural(ops, "op"), plural(box.writes, "write") if box.writes else None, repeats
+            ),
+        )
+    module = _own_name(box, crowded)
+    title = _title(node, module, box.repeats)
+    if node.kind is NodeKind.WRITE:
+        what = "refused" if node.name == "refused" else "not recorded"
+        what = _joined(plural(node.tensors, "tensor") if node.tensors > 1 else None, what)
+    else:
+        what = {NodeKind.LEAF: "leaf", NodeKind.TENSOR: "no gradient"}.get(node.kind, node.name)
+    shape = None if node.shape is None else str(list(node.shape))
+    uses = ", ".join(name.removeprefix(f"{module}.") for name in box.uses)
+    return _label(
+        title,
+        _joined(what, module if module and module not in title else None),
+        _joined(shape, _where(node.location, picture.main_file), repeats),
+        uses and f"uses {uses}",
+    )
+
+
+def _add_boxes(graph: graphviz.Digraph, boxes: list[Box], depth: int, picture: Picture) -> None:
+    sizes = Counter(cluster for box in picture.boxes for cluster in box.clusters)
+    crowded = {cluster for cluster, size in sizes.items() if size > 1}
+    inside: dict[Cluster, list[Box]] = {}
+    for box in boxes:
+        if len(box.clusters) > depth and box.clusters[depth] in crowded:
+            inside.setdefault(box.clusters[depth], []).append(box)
+            continue
+        role = _role(box)
+        style = dict(_STYLES[role])
+        if role.startswith("inplace"):
+            style.update(penwidth="1.6", margin="0.02,0")
+        if box.id in picture.faulty:
+            role += " faulty"
+            style.update(color=RED, fillcolor="#ffe3e3", penwidth="2")
+        if role == "folded" and box.writes:
+            role += " inplace"
+            style.update(color=_STYLES["inplace"]["color"])
+        style.update({"id": f"n{box.id}", "class": role})
+        graph.node(f"n{box.id}", _box_label(box, picture, crowded), _attributes=style)
+    for (number, owner), members in inside.items():
+        with graph.subgraph(name=f"cluster_{number}_{depth}") as frame:
+            title = _text(f"{owner.path} ({owner.class_name})")
+            frame.attr(label=f"<{title}>", labeljust="l", style="rounded", color="#c3cad6")
+            frame.attr(fontsize="10", fontcolor=MUTED, margin="9")
+            _add_boxes(frame, members, depth + 1, picture)
+
+
+def build_dot(picture: Picture) -> str:
+    font = {"fontname": "Helvetica", "fontcolor": INK}
+    graph = graphviz.Digraph(
+        "autograd",
+        graph_attr={**font, "bgcolor": "white", "nodesep": "0.3", "ranksep": "0.26", "pad": "0.15"},
+        node_attr={**font, "fontsize": "12", "margin": "0.12,0.04", "height": "0.3"},
+        edge_attr={**font, "color": LINE, "arrowsize": "0.65", "fontsize": "10"},
+    )
+    _add_boxes(graph, picture.boxes, 0, picture)
+    sources = {box.id for box in picture.boxes if _role(box) in ("leaf", "tensor")}
+    for (source, target), recorded in picture.edges.items():
+        style = {"id": f"e{source}-{target}"}
+        if not recorded:
+            style.update({"style": "dashed", "class": "unrecorded"})
+        if source > target and source not in sources:  # back to the top of a loop
+            style["constraint"] = "false"
+        graph.edge(f"n{source}", f"n{target}", _attributes=style)
+    for number, (source, target, label) in enumerate(dict.fromkeys(picture.stale)):
+        style = {"id": f"e{source}-{target}-{number}", "class": "stale", "constraint": "false"}
+        style.update(
+            color=RED,
+            fontcolor=RED,
+            penwidth="2",
+            label="  " + label.replace(" what", "\\l  what") + "\\l",
+        )
+        graph.edge(f"n{source}", f"n{target}", _attributes=style)
+    return graph.source

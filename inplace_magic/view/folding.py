@@ -1,0 +1,239 @@
+"""Folds a graph until it can be laid out and read: first loops, then modules, then long runs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from ..model import GraphNode, Kind, NodeKind, Owner, Severity
+from ..report import Report
+from .pruning import SMALL_GRAPH, prune
+
+MAX_FAN_OUT = 4  # Graphviz takes minutes when many nodes share one weight
+LOOP_TOKEN = "loop"
+
+Cluster = tuple[int, Owner]  # a number for the call, and the module
+
+
+@dataclass(eq=False)
+class Box:
+    """One shape in the drawing."""
+
+    nodes: list[GraphNode]
+    repeats: int = 1
+    title: str | None = None  # set if it stands for several ops
+    opens: str | None = None  # what to add to `opened` to see inside
+    clusters: tuple[Cluster, ...] = ()
+    uses: list[str] = field(default_factory=list)  # leaves that are named here and not drawn
+    id: int = 0
+
+    @property
+    def writes(self) -> int:
+        return sum(node.count for node in self.nodes if node.write and node.name != "refused")
+
+
+@dataclass
+class Picture:
+    boxes: list[Box]
+    box_of: dict[int, Box]
+    edges: dict[tuple[int, int], bool]  # True if autograd has the edge
+    stale: list[tuple[int, int, str]]  # the write, the node that saved, and a label
+    faulty: set[int]
+    main_file: str | None
+
+
+def fold(report: Report, max_nodes: int, opened: frozenset[str]) -> Picture:
+    marks = [mark for finding in report.findings for mark in finding.marks]
+    pinned = {mark.node for mark in marks if mark.node is not None}
+    nodes = prune(report.recording.graph, pinned)
+    turns = sum(token.startswith(LOOP_TOKEN + ":") for token in opened)
+    boxes = _fold_loops(nodes, turns if len(nodes) > max_nodes // 4 else len(nodes))
+    absorbed = _absorb_leaves(boxes, pinned)
+    boxes = [box for box in boxes if box not in absorbed]
+    budget = max_nodes // 3 if pinned else max_nodes  # a finding should be readable at once
+    boxes = _fold_modules(boxes, budget, opened, pinned)
+    boxes = _fold_runs(boxes, max_nodes, opened, pinned)
+    boxes += _parameter_boxes(absorbed, nodes)
+    box_of: dict[int, Box] = {}
+    for box in boxes:
+        box.id = box.nodes[0].id
+        box_of.update((node.id, box) for node in box.nodes)
+    picture = Picture(boxes, box_of, {}, [], set(), report.recording.main_file)
+    _connect(picture, nodes, {node.id for box in absorbed for node in box.nodes})
+    _mark_findings(picture, report)
+    return picture
+
+
+def _fold_loops(nodes: list[GraphNode], separate: int) -> list[Box]:
+    """The first `separate` repeats of an op keep their own box."""
+    boxes: dict[tuple[int, int], Box] = {}
+    seen: Counter[int] = Counter()
+    for node in nodes:
+        key = node.fold_key, min(seen[node.fold_key], separate)
+        seen[node.fold_key] += 1
+        if key in boxes:
+            boxes[key].nodes.append(node)
+            boxes[key].repeats += node.count
+            boxes[key].opens = f"{LOOP_TOKEN}:{separate}"
+        else:
+            boxes[key] = Box([node], node.count)
+    return list(boxes.values())
+
+
+def _absorb_leaves(boxes: list[Box], pinned: set[int]) -> set[Box]:
+    """Parameters, their transposes and much-shared tensors become a word in their users' boxes."""
+    box_of = {node.id: box for box in boxes for node in box.nodes}
+    users: dict[Box, dict[Box, None]] = {box: {} for box in boxes}
+    for box in boxes:
+        for node in box.nodes:
+            for parent in node.parents & box_of.keys():
+                users[box_of[parent]][box] = None
+    is_small = len(boxes) <= SMALL_GRAPH
+    names: dict[Box, str] = {}
+    for box in sorted(boxes, key=lambda box: box.nodes[0].kind is NodeKind.OP):
+        node = box.nodes[0]
+        if any(member.id in pinned for member in box.nodes):
+            continue
+        if node.kind in (NodeKind.LEAF, NodeKind.TENSOR) and users[box]:
+            in_module = all(user.nodes[0].modules for user in users[box])
+            is_parameter = (
+                node.kind is NodeKind.LEAF and in_module and "." in (node.variable or ".")
+            )
+            is_source = not (node.parents or node.unrecorded_parents)
+            if (is_parameter and not is_small) or (len(users[box]) > MAX_FAN_OUT and is_source):
+                names[box] = node.variable or "parameter"
+        elif node.name == "TBackward0" and node.modules and users[box]:
+            sources = [box_of.get(parent) for parent in node.parents]
+            if len(sources) == 1 and sources[0] in names:
+                names[box] = names[sources[0]]
+    for box, name in names.items():
+        for user in users[box]:
+            user.uses += [name] if name not in user.uses else []
+    return set(names)
+
+
+def _parameter_boxes(absorbed: set[Box], nodes: list[GraphNode]) -> list[Box]:
+    """What an optimizer writes still needs a box: one for each model."""
+    written = {p for node in nodes if node.kind is NodeKind.WRITE for p in node.unrecorded_parents}
+    by_model: dict[str, list[GraphNode]] = {}
+    for node in sorted((node for box in absorbed for node in box.nodes), key=lambda node: node.id):
+        if node.id in written:
+            by_model.setdefault((node.variable or "").partition(".")[0], []).append(node)
+    return [
+        Box(members, title=None if len(members) == 1 else model or "parameters")
+        for model, members in by_model.items()
+    ]
+
+
+def _assign_clusters(boxes: list[Box]) -> None:
+    """Consecutive ops under one module are one call of it."""
+    previous: tuple[Cluster, ...] = ()
+    for number, box in enumerate(boxes):
+        modules = box.nodes[0].modules
+        shared = 0
+        while shared < min(len(previous), len(modules)) and (
+            previous[shared][1].path == modules[shared].path
+        ):
+            shared += 1
+        box.clusters = previous[:shared] + tuple((number, owner) for owner in modules[shared:])
+        if box.nodes[0].kind is not NodeKind.LEAF:
+            previous = box.clusters
+
+
+def _merged(boxes: list[Box], title: str, opens: str, clusters: tuple[Cluster, ...]) -> Box:
+    if len(boxes) == 1:
+        return boxes[0]
+    nodes = [node for box in boxes for node in box.nodes]
+    return Box(nodes, min(box.repeats for box in boxes), title, opens, clusters)
+
+
+def _fold_modules(
+    boxes: list[Box], budget: int, opened: frozenset[str], pinned: set[int]
+) -> list[Box]:
+    _assign_clusters(boxes)
+    holding_finding = {
+        cluster
+        for box in boxes
+        if any(node.id in pinned for node in box.nodes)
+        for cluster in box.clusters
+    }
+
+    def grouped(depth: int, open_paths: frozenset[str]) -> dict[Cluster | Box, list[Box]]:
+        groups: dict[Cluster | Box, list[Box]] = {}
+        for box in boxes:
+            closed = (
+                cluster
+                for cluster in box.clusters[depth:]
+                if cluster not in holding_finding and f"module:{cluster[1].path}" not in open_paths
+            )
+            groups.setdefault(next(closed, box), []).append(box)
+        return groups
+
+    depth = max((len(box.clusters) for box in boxes), default=0)
+    while depth > 1 and len(grouped(depth, frozenset())) > budget:
+        depth -= 1
+    folded = []
+    for key, members in grouped(depth, opened).items():
+        if isinstance(key, Box):
+            folded.append(key)
+        else:
+            outer = members[0].clusters[: members[0].clusters.index(key)]
+            title = f"{key[1].path} ({key[1].class_name})"
+            folded.append(_merged(members, title, f"module:{key[1].path}", outer))
+    return folded
+
+
+def _fold_runs(
+    boxes: list[Box], max_nodes: int, opened: frozenset[str], pinned: set[int]
+) -> list[Box]:
+    """The last resort, for long straight code. The ends and a finding's neighbours stay."""
+    if len(boxes) <= max_nodes * (1 + len(opened)):
+        if not any(token.startswith("run:") for token in opened):
+            return boxes
+    anchors = [i for i, box in enumerate(boxes) if any(node.id in pinned for node in box.nodes)]
+    near = {i + shift for i in (0, len(boxes) - 1, *anchors) for shift in range(-2, 3)}
+    length = math.ceil(len(boxes) / max(max_nodes // 4, 2))
+    folded: list[Box] = []
+    for (_, is_near), run in groupby(enumerate(boxes), lambda p: (p[0] // length, p[0] in near)):
+        members = [box for _, box in run]
+        token = f"run:{members[0].nodes[0].id}:{len(members)}"
+        if is_near:
+            folded += members
+        elif token in opened:
+            folded += _fold_runs(members, max_nodes, opened - {token}, set())
+        else:
+            lines = [box.nodes[0].location.lineno for box in members if box.nodes[0].location]
+            title = f"lines {min(lines)}–{max(lines)}" if len(set(lines)) > 1 else "more ops"
+            folded.append(_merged(members, title, token, ()))
+    return folded
+
+
+def _connect(picture: Picture, nodes: list[GraphNode], absorbed: set[int]) -> None:
+    for node in nodes:
+        box = picture.box_of.get(node.id)
+        if box is None or node.id in absorbed:
+            continue
+        for parents, recorded in ((node.unrecorded_parents, False), (node.parents, True)):
+            for parent in sorted(parents):
+                source = picture.box_of.get(parent)
+                is_named_instead = parent in absorbed and node.kind is not NodeKind.WRITE
+                if source is not None and source is not box and not is_named_instead:
+                    edge = source.id, box.id
+                    picture.edges[edge] = recorded or picture.edges.get(edge, False)
+
+
+def _mark_findings(picture: Picture, report: Report) -> None:
+    for finding in report.findings:
+        boxes: dict[str, Box] = {}
+        for mark in finding.marks:
+            if mark.node in picture.box_of:
+                boxes.setdefault(mark.role, picture.box_of[mark.node])
+        write, saved = boxes.get("written") or boxes.get("refused"), boxes.get("saved")
+        if write is not None and finding.severity is not Severity.NOTE:
+            picture.faulty.add(write.id)
+        if saved is not None:
+            is_silent = finding.kind is Kind.SILENT_OVERWRITE
+            label = "changed what this saved" if is_silent else "overwrote what this saved"
+            picture.stale.append(((write or saved).id, saved.id, label))

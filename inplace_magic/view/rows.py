@@ -1,0 +1,122 @@
+"""The before-and-after table of one step. `js/src/data.ts` has the matching types."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+from ..model import Change, Region, TensorState
+
+MAX_ROWS = 8  # past this, the members of one model or container share a row
+MAX_CELLS = 32  # in a strip
+MAX_SHOWN_VALUES = 30_000  # in one view, which bounds its size
+_FAMILY = re.compile(r"(\w+)(\.state\[)?.*?(\.grad)?", re.DOTALL)
+
+Json = dict[str, Any]
+
+
+@lru_cache(maxsize=1024)
+def _cells(region: Region, size: int, count: int) -> frozenset[int]:
+    """Which of `count` equal parts of a storage a region touches."""
+    start, end = region.byte_range()
+    if size // region.itemsize > 1024 or start == end:
+        return frozenset(range(start * count // size, -(-end * count // size)))
+    steps = [
+        [index * stride for index in range(length if stride else 1)]
+        for length, stride in zip(region.shape, region.stride, strict=True)
+    ]
+    return frozenset(
+        (region.offset + sum(parts)) * region.itemsize * count // size for parts in product(*steps)
+    )
+
+
+def strip(state: TensorState, written: Region | None) -> str:
+    """A character for each part of the storage: `w` written, `o` covered, `x` written elsewhere."""
+    region, size = state.region, state.memory_bytes
+    if region is None or size < region.itemsize:
+        return ""
+    count = min(size // region.itemsize, MAX_CELLS)
+    covered = _cells(region, size, count)
+    hit = _cells(written, size, count) if written else frozenset()
+    return "".join(".oxw"[(cell in covered) + 2 * (cell in hit)] for cell in range(count))
+
+
+def _number(value: complex) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.4g}"
+
+
+class Rows:
+    def __init__(self) -> None:
+        self._letters: dict[int, int] = {}
+        self._values_left = MAX_SHOWN_VALUES
+
+    def of(self, changes: list[Change]) -> list[Json]:
+        families: dict[object, list[Change]] = {}
+        for change in changes:
+            family = _FAMILY.fullmatch(change.name) if len(changes) > MAX_ROWS else None
+            key = (family.groups(), change.kind, change.scope) if family else id(change)
+            families.setdefault(key, []).append(change)
+        rows: list[Json] = []
+        for members in families.values():
+            rows += [self._group(members)] if len(members) > 2 else map(self._row, members)
+        if len(rows) > 3 * MAX_ROWS:
+            rest = sum(row.get("count", 1) for row in rows[3 * MAX_ROWS :])
+            rows[3 * MAX_ROWS :] = [{"name": "…", "kind": "more", "count": rest, "examples": []}]
+        return rows
+
+    def _group(self, members: list[Change]) -> Json:
+        family = _FAMILY.fullmatch(members[0].name)
+        assert family is not None
+        root, state, grad = family.groups()
+        inner = ".state[*]" if state else "[*]" if members[0].name[len(root)] == "[" else ".*"
+        rises = {
+            change.after.version - change.before.version
+            for change in members
+            if change.before and change.after
+            if change.before.version is not None and change.after.version is not None
+        }
+        row = {"name": root + inner + (grad or ""), "kind": members[0].kind, "count": len(members)}
+        row["examples"] = [change.name for change in members[:3]]
+        if members[0].kind == "written" and rises:
+            row["rise"] = f"+{min(rises)}" + (f" to +{max(rises)}" if len(rises) > 1 else "")
+        return row
+
+    def _row(self, change: Change) -> Json:
+        row: Json = {
+            "name": change.name,
+            "kind": change.kind,
+            "via": change.via,
+            "scope": change.scope,
+        }
+        row["before"] = change.before and self._state(change.before)
+        row["after"] = change.after and self._state(change.after)
+        if latest := change.after or change.before:
+            row["type"] = f"{latest.dtype}, {latest.device}"
+            row["strip"] = strip(latest, change.written)
+        if change.before and change.after and change.before.values and change.after.values:
+            pairs = enumerate(zip(change.before.values, change.after.values, strict=False))
+            row["changed"] = [
+                index for index, (old, new) in pairs if old != new and (old == old or new == new)
+            ]
+        return {key: value for key, value in row.items() if value is not None}
+
+    def _state(self, state: TensorState) -> list[Any]:
+        values = None
+        if state.values is not None and len(state.values) <= self._values_left:
+            self._values_left -= len(state.values)
+            values = " ".join(map(_number, state.values))
+        letter = None
+        if state.memory is not None:
+            letter = self._letters.setdefault(state.memory, len(self._letters))
+        return [
+            None if state.address is None else hex(state.address),
+            hex(state.object_id),
+            state.version,
+            state.grad_fn,
+            state.requires_grad,
+            state.shape,
+            letter,
+            values,
+        ]

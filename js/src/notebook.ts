@@ -1,0 +1,47 @@
+// What the viewer asks of the page around it.
+
+/** JupyterLab and Notebook 7 give outputs no API, so this presses their own toolbar button. */
+function insertButton(host: Element): HTMLElement | null {
+  const panel = host.closest(".jp-NotebookPanel");
+  return panel?.querySelector<HTMLElement>('[data-command="notebook:insert-cell-below"]') ?? null;
+}
+
+export function canInsertCell(host: Element): boolean {
+  return host.closest(".jp-NotebookPanel .jp-Cell") !== null;
+}
+
+export async function insertCellBelow(host: Element, text: string): Promise<boolean> {
+  const own = host.closest(".jp-Cell");
+  const control = insertButton(host);
+  if (!own?.classList.contains("jp-mod-active") || !control) return false;
+  control.dispatchEvent(new MouseEvent("mousedown", { bubbles: true, button: 0 }));
+  // Some toolbar buttons act on mousedown, and others on click.
+  await new Promise((resolve) => setTimeout(resolve, 100));
+  if (own.classList.contains("jp-mod-active")) control.click();
+  for (let attempt = 0; attempt < 40; attempt++) {
+    await new Promise((resolve) => setTimeout(resolve, 50));
+    const cell = own.parentElement?.querySelector(".jp-Cell.jp-mod-active");
+    const editor = cell === own ? null : cell?.querySelector<HTMLElement>(".cm-content");
+    if (editor && (editor.querySelector(".cm-placeholder") || !editor.textContent)) {
+      const clipboardData = new DataTransfer();
+      clipboardData.setData("text/plain", text);
+      editor.focus();
+      editor.dispatchEvent(new ClipboardEvent("paste", { clipboardData, cancelable: true }));
+      return true;
+    }
+  }
+  return false;
+}
+
+/** Hosts name their themes differently, but each gives its outputs light text on a dark one. */
+export function followTheme(host: HTMLElement, root: HTMLElement): void {
+  const update = () => {
+    const [red = 0, green = 0, blue = 0] = getComputedStyle(host).color.match(/[\d.]+/g) ?? [];
+    root.classList.toggle("dark", Number(red) + Number(green) + Number(blue) > 384);
+  };
+  // The host's colour is inherited, so a transition on it fires whenever the theme changes.
+  host.style.transition = "color 1ms";
+  host.addEventListener("transitionend", update);
+  new ResizeObserver(update).observe(host);
+  update();
+}

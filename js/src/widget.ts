@@ -1,0 +1,18 @@
+// The host for ipywidgets. `initialize` runs even if the widget is never displayed.
+import type { Data } from "./data";
+import { h } from "./dom";
+import { connect, type Model, publish } from "./kernel";
+import { mount } from "./viewer";
+
+export default {
+  initialize({ model }: { model: Model }) {
+    publish(model);
+  },
+  render({ model, el }: { model: Model; el: HTMLElement }) {
+    const { data, svg } = model.get("_content") as { data: Data; svg: string | null };
+    const host = h(".inplace-magic");
+    el.style.width = "100%";
+    el.append(host);
+    connect(mount(host, data, svg), model);
+  },
+};
