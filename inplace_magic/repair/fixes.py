@@ -1,0 +1,158 @@
+"""`--fix`: tries each proposed edit, and goes on to the next fault until the cell is whole."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import cast
+
+from ..edits import Check, Edit, propose
+from ..evidence import Evidence, Refusal, SilentChange, StaleSave
+from ..model import Finding, Fix, Severity, Source
+from ..record.limits import Limits
+from ..report import Report
+from . import jobs
+from .jobs import Outcome
+from .trials import TrialError, Trials
+from .verdict import PASSED, difference
+
+MAX_PROPOSALS = 12  # tried for one finding
+MAX_FAULTS = 8  # cured in one combined repair
+MAX_VERIFIED = 3
+MAX_UNVERIFIED = 2
+
+
+def add_fixes(report: Report, cell: Source, trials: Trials, limits: Limits) -> None:
+    search = _Search(report, cell, trials, limits)
+    whole: list[Fix] = []
+    for finding in report.findings:
+        is_alarm = finding.severity is not Severity.NOTE
+        # A verified repair leaves no error or warning, so it is the repair of them all.
+        finding.fixes = list(whole) if is_alarm and whole else search.fixes_for(finding)
+        if is_alarm and not whole:
+            whole = [fix for fix in finding.fixes if fix.verified]
+    for finding in report.alarms if whole else ():
+        if not any(fix.verified for fix in finding.fixes):
+            finding.fixes[:0] = whole
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    """Survives an edit, which may shift the lines."""
+    return finding.kind, *(place and place.source for place in (finding.saved, finding.write))
+
+
+def _subjects(finding: Finding) -> set[str]:
+    evidence = finding.evidence
+    if isinstance(evidence, StaleSave | SilentChange):
+        names = [evidence.saved.name, *(write.name for write in evidence.writes)]
+    else:
+        names = [evidence.subject, evidence.write.name] if isinstance(evidence, Refusal) else []
+    return {name for name in names if name}
+
+
+def _fix(original: Source, edits: list[Edit], verified: bool, reason: str) -> Fix:
+    text = edits[-1].apply()
+    label = original.cell or os.path.basename(original.filename)
+    old = [line + "\n" for line in original.lines]
+    new = [line + "\n" for line in text.split("\n")[:-1]]
+    diff = "".join(difflib.unified_diff(old, new, label, label, n=0))
+    descriptions = list(dict.fromkeys(edit.description for edit in edits))
+    description = descriptions[0] + "".join(f"; {d[0].lower()}{d[1:]}" for d in descriptions[1:])
+    changes = " ".join(dict.fromkeys(edit.changes for edit in edits if edit.changes))
+    body = text.partition("\n")[2] if text.startswith("%%autograd_watch") else text
+    return Fix(description, diff, body, verified, f"{reason} {changes}".rstrip())
+
+
+class _Search:
+    def __init__(self, report: Report, cell: Source, trials: Trials, limits: Limits) -> None:
+        self._report = report
+        self._cell = cell
+        self._trials = trials
+        self._limits = limits
+        self._outcomes: dict[str, Outcome] = {}
+        self._references: dict[bool, Outcome] = {}
+
+    def fixes_for(self, finding: Finding) -> list[Fix]:
+        verified: dict[str, Fix] = {}
+        untried: dict[str, Fix] = {}
+        failed: dict[str, Fix] = {}
+        for edit in self._proposals(finding, self._report.recording.sources):
+            if edit.source.filename != self._cell.filename:
+                home = edit.source.cell or os.path.basename(edit.source.filename)
+                fix = _fix(edit.source, [edit], False, f"The line is in {home}, not in this cell.")
+                pile = untried
+            else:
+                try:
+                    edits, problem = self._attempt([edit], [finding])
+                    fix = _fix(self._cell, edits, problem is None, problem or PASSED[_check(edits)])
+                    pile = failed if problem else verified
+                except TrialError as error:
+                    fix, pile = _fix(self._cell, [edit], False, str(error)), untried
+            if pile is verified or not edit.is_guess:
+                pile.setdefault(fix.cell, fix)
+            if len(verified) == MAX_VERIFIED:
+                break
+        unverified = [*untried.values(), *(() if verified else failed.values())]
+        return [*verified.values(), *unverified[:MAX_UNVERIFIED]]
+
+    def _proposals(self, finding: Finding, sources: Mapping[str, Source]) -> Iterator[Edit]:
+        return islice(propose(cast(Evidence, finding.evidence), sources), MAX_PROPOSALS)
+
+    def _attempt(self, edits: list[Edit], cured: list[Finding]) -> tuple[list[Edit], str | None]:
+        """The edits, with any more that later faults need, and what is still wrong after them."""
+        text = edits[-1].apply()
+        if text not in self._outcomes:
+            label = edits[-1].description.replace("`", "")
+            self._outcomes[text] = self._trials.run(label, jobs.repaired, text, self._limits)
+        outcome = self._outcomes[text]
+        remaining = {_identity(finding) for finding in outcome.findings}
+        if any(_identity(finding) in remaining for finding in cured):
+            return edits, "The fault is still there."
+        alarms = [finding for finding in outcome.findings if finding.severity is not Severity.NOTE]
+        if not alarms:
+            if outcome.error is not None:
+                return edits, f"The repaired cell fails with {outcome.error}."
+            return edits, self._difference(outcome, edits, cured)
+        # If the edit only moved the fault, more edits on top of it would be no small repair.
+        saved = {finding.saved.source for finding in cured if finding.saved}
+        known = {_identity(finding) for finding in self._report.findings}
+        moved = (
+            alarms[0].saved
+            and alarms[0].saved.source in saved
+            and _identity(alarms[0]) not in known
+        )
+        is_later_write = (
+            moved and alarms[0].write and alarms[0].write.source in self._written_lines()
+        )
+        if len(edits) < MAX_FAULTS and (not moved or is_later_write):
+            for edit in self._proposals(alarms[0], outcome.sources):
+                if edit.source.filename == outcome.main_file:
+                    combined, problem = self._attempt([*edits, edit], [*cured, alarms[0]])
+                    if problem is None:
+                        return combined, None
+        return edits, f"Another fault remains: {alarms[0].headline}"
+
+    def _written_lines(self) -> set[str]:
+        marks = [mark for finding in self._report.findings for mark in finding.marks]
+        return {mark.place.location.source for mark in marks if mark.role == "written"}
+
+    def _difference(self, outcome: Outcome, edits: list[Edit], cured: list[Finding]) -> str | None:
+        check = _check(edits)
+        if check is Check.NOTHING:
+            return None
+        expands = any(isinstance(f.evidence, Refusal) and f.evidence.overlaps_itself for f in cured)
+        if expands not in self._references:
+            self._references[expands] = self._trials.run(
+                "the cell as meant", jobs.as_meant, expands
+            )
+        meant = self._references[expands]
+        if meant.error is not None and not (check is Check.FIRST_LOSS and meant.results.losses):
+            raise TrialError(f"There is no run to compare with: it fails with {meant.error}.")
+        spared = {name for finding in cured for name in _subjects(finding)}
+        return difference(meant.results, outcome.results, check, spared)
+
+
+def _check(edits: list[Edit]) -> Check:
+    return max((edit.check for edit in edits), key=lambda check: check.value)

@@ -1,0 +1,219 @@
+"""`watch()` and `Trace`: record, diagnose, present."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any
+
+from .diagnose import diagnose
+from .evidence import Recording
+from .model import Advice, Comparison, Finding, Step
+from .record.limits import Limits
+from .record.recorder import Recorder
+from .record.tracebacks import hide_our_frames
+from .report import Report
+from .view import export, page, text
+from .view.drawing import Drawing, DrawingLimits, draw
+
+if TYPE_CHECKING:
+    from .view.widget import TraceWidget
+
+STRICT_VARIABLE = "INPLACE_MAGIC_STRICT"
+_last: Trace | None = None
+
+
+class Trace:
+    """What one watched run did. It is filled in when the run ends, and holds only plain data."""
+
+    def __init__(self) -> None:
+        self._report = Report(Recording())
+        self._drawing_limits = DrawingLimits()
+
+    @property
+    def steps(self) -> list[Step]:
+        return self._report.recording.steps
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._report.findings
+
+    @property
+    def advice(self) -> list[Advice]:
+        """Filled in by `%%autograd_watch --advise`."""
+        return self._report.advice
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """Peak memory and time with and without the advised changes."""
+        return self._report.comparison
+
+    @property
+    def gaps(self) -> list[str]:
+        """What was left out, or could not be seen or checked."""
+        return text.gaps(self._report)
+
+    @property
+    def widget(self) -> TraceWidget:
+        """The viewer as an ipywidget. Its `step` follows every view of this trace, both ways."""
+        if self._link.comm is None:  # closed, to make room for later traces
+            del self._link
+        self._link._fill()
+        return self._link
+
+    @cached_property
+    def _link(self) -> TraceWidget:
+        from .view.widget import TraceWidget  # anywidget is slow to import, and scripts need none
+
+        return TraceWidget(self._report, self._drawing_limits, lambda: self._drawing)
+
+    def check(self) -> None:
+        """Raise `AssertionError` if there is an error or a warning."""
+        if alarms := self._report.alarms:
+            raise AssertionError(text.findings(alarms))
+
+    @cached_property
+    def _drawing(self) -> Drawing:
+        return draw(self._report, self._drawing_limits)
+
+    def to_dot(self) -> str:
+        return export.to_dot(self._report, self._drawing_limits)
+
+    def to_svg(self) -> str:
+        """Raises `RuntimeError` if Graphviz is missing or runs out of time."""
+        if self._drawing.svg is None:
+            raise RuntimeError(self._drawing.problem)
+        return self._drawing.svg
+
+    def to_html(self) -> str:
+        """A whole page with the viewer, which needs no network and no kernel."""
+        return page.document(self._report, self._drawing)
+
+    def to_json(self) -> str:
+        return export.to_json(self._report)
+
+    def __str__(self) -> str:
+        return text.report(self._report)
+
+    def __repr__(self) -> str:
+        return f"<Trace: {len(self.steps)} steps. {text.summary(self._report)}>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return self._bundle(linked=False)
+
+    def _bundle(self, linked: bool) -> dict[str, str]:
+        html = page.output(self._report, self._drawing, self._link._link if linked else None)
+        return {"text/plain": str(self), "text/html": html}
+
+
+FORMATS: dict[str, Callable[[Trace], str]] = {
+    ".html": Trace.to_html,
+    ".svg": Trace.to_svg,
+    ".dot": Trace.to_dot,
+    ".json": Trace.to_json,
+}
+
+
+def check_report_path(name: str) -> Path:
+    """Raises `ValueError` now, so that a long run is not lost to a bad path at its end."""
+    path = Path(name).expanduser().absolute()
+    if path.suffix.lower() not in FORMATS:
+        raise ValueError(f"cannot save {name}: the suffix must be one of {', '.join(FORMATS)}")
+    existed = path.exists()
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise ValueError(f"cannot save {name}: {error.strerror}") from None
+    if not existed:
+        path.unlink()
+    return path
+
+
+def save(trace: Trace, path: Path) -> None:
+    path.write_text(FORMATS[path.suffix.lower()](trace), encoding="utf-8")
+
+
+@contextlib.contextmanager
+def own_faults(recording: Recording) -> Iterator[None]:
+    """A fault of ours marks the trace as incomplete. Tests set the variable to make it raise."""
+    try:
+        yield
+    except Exception:
+        recording.faults.append(traceback.format_exc())
+    if recording.faults and os.environ.get(STRICT_VARIABLE):
+        raise AssertionError("inplace_magic failed:\n" + recording.faults[0])
+
+
+class Session:
+    """One recording, for the doors that cannot use a `with` block."""
+
+    def __init__(
+        self, limits: Limits, advise: bool = False, progress: Callable[[str], None] | None = None
+    ) -> None:
+        self.trace = Trace()
+        self.error: BaseException | None = None  # what ended the run; set it before `stop`
+        self._recorder: Recorder | None = Recorder(limits, advise, progress)
+
+    def start(self, root: FrameType | None = None) -> None:
+        assert self._recorder is not None
+        self._recorder.start(root)
+
+    def stop(self) -> Trace:
+        global _last
+        assert self._recorder is not None
+        error, self.error = self.error, None
+        recording, self._recorder = self._recorder.stop(error), None
+        self.trace._report = report = Report(recording)
+        for stale in ("_link", "_drawing"):  # of the empty trace, if it was shown during the run
+            vars(self.trace).pop(stale, None)
+        _last = self.trace
+        with own_faults(recording):
+            if error is not None:
+                hide_our_frames(error)
+            report.findings = diagnose(recording)
+        return self.trace
+
+
+class watch:
+    """Watch a block of any Python program: `with watch() as trace: ...`.
+
+    `max_steps` statements are kept in full, tensors of up to `max_values` elements keep their
+    values, and up to `copy_budget_mb` is spent on copies that catch silent overwrites. An
+    exception that leaves the block carries the diagnosis as a note.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_steps: int = Limits.max_steps,
+        max_values: int = Limits.max_values,
+        copy_budget_mb: float = Limits.copy_budget_mb,
+    ) -> None:
+        self._limits = Limits(max_steps, max_values, copy_budget_mb)
+        self._sessions: list[Session] = []
+
+    def __enter__(self) -> Trace:
+        session = Session(self._limits)
+        self._sessions.append(session)
+        session.start(sys._getframe(1))
+        return session.trace
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        session = self._sessions.pop()
+        session.error = error
+        alarms = session.stop()._report.alarms
+        if error is not None and alarms:
+            error.add_note("\n" + text.findings(alarms))
+
+
+def last_trace() -> Trace | None:
+    """The trace of the last watched run in this process, or None."""
+    return _last
