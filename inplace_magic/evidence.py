@@ -177,7 +177,7 @@ class Recording:
     main_file: str | None = None
     statements: int = 0
     omitted_steps: int = 0
-    ops: int = 0
+    used_tensors: bool = False
     writes: int = 0
     gaps: list[str] = field(default_factory=list)  # what could not be seen or checked
     faults: list[str] = field(default_factory=list)  # tracebacks of our own failures

@@ -146,7 +146,7 @@ class _Proposer:
             yield from _on_purpose(again, Check.FIRST_LOSS, changes)
 
     def for_refusal(self, refusal: Refusal) -> Iterator[Edit]:
-        write, origin = refusal.write, refusal.origin and refusal.origin.place
+        write, origin = refusal.write, refusal.origin.place if refusal.origin else None
         subject = _quoted(refusal.subject, "the tensor")
         unwritten = list(self._without_the_write(write))
         at_origin = list(self.at(origin, rewrites.clone_result, f"Give {subject} its own memory"))

@@ -10,8 +10,8 @@ from ..model import GraphNode
 from .memory import Memory, memory_of
 from .ops import FALSE_COPIES, Args, Kwargs, Op, tensors_in
 from .position import Spot
-from .saves import LiveNode, live_node
-from .torch_private import is_protected_view, sequence_nr, version_of
+from .saves import LiveNode
+from .torch_private import hidden_from_modes, is_protected_view, sequence_nr, version_of
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -19,12 +19,15 @@ if TYPE_CHECKING:
 
 
 class Call:
+    # Class-level defaults keep the common case cheap to make.
     targets: list[Target] | tuple[()] = ()
     needed_grad: tuple[bool, ...] = ()
     versions: list[int | None] | None = None
     result: Any = None
     node: LiveNode | None = None  # the new history of the first output that has one
     shadow_result: Any = None
+    must_hide = False
+    _inputs: list[Tensor] | None = None
 
     def __init__(
         self, op: Op, func: Any, args: Args, kwargs: Kwargs, spot: Spot, from_user: bool
@@ -35,9 +38,13 @@ class Call:
         self.kwargs = kwargs
         self.spot = spot
         self.from_user = from_user  # the user's line called it, and not a library
-        self.inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
-        self.has_scalars = len(self.inputs) < len(args)
         self.first_number: int = sequence_nr()
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        if self._inputs is None:
+            self._inputs = tensors_in((*self.args, *self.kwargs.values()))
+        return self._inputs
 
     @property
     def writes_after_saving(self) -> bool:
@@ -55,20 +62,19 @@ class Calls:
         self._writes = recorder.writes
         self._cuts = recorder.cuts
 
-    def before(self, op: Op, func: Any, args: Args, kwargs: Kwargs, from_user: bool) -> Call:
-        recorder = self._recorder
-        call = Call(op, func, args, kwargs, recorder.tracer.spot(), from_user)
+    def before(self, call: Call) -> None:
+        recorder, op = self._recorder, call.op
         if call.first_number != self._nodes.next_number:
             self._nodes.account_for(call.first_number, call.spot, bool(recorder.backwards.running))
-        if not recorder.recording.ops:
-            recorder.names.scan_open_frames()
-        recorder.recording.ops += 1
+        if not recorder.recording.used_tensors:
+            recorder.recording.used_tensors = True
+            with hidden_from_modes():
+                recorder.names.scan_open_frames()
         if op.sets:
             self._before_setting(call)
         if recorder.shadow is not None:
             recorder.shadow.before(call)
-        if (op.rule or kwargs) and (written := op.targets(args, kwargs)):
-            call.needed_grad = tuple([tensor.requires_grad for tensor in call.inputs])
+        if (op.rule or call.kwargs) and (written := op.targets(call.args, call.kwargs)):
             call.targets = self._writes.begin(call, written)
         elif op.is_composite:
             call.versions = [version_of(tensor) for tensor in call.inputs]
@@ -76,7 +82,6 @@ class Calls:
             recorder.usage.before(call)
         if recorder.checkpoints.open:
             recorder.checkpoints.before(call)
-        return call
 
     def _before_setting(self, call: Call) -> None:
         tensor, steps = call.inputs[0], self._recorder.steps
@@ -103,8 +108,9 @@ class Calls:
         if made_nodes:
             for target in call.targets:
                 self._read_written(call, target)
-        for output in outputs:
-            self._read_output(call, output, made_nodes)
+        if not (call.targets and result is call.targets[0].tensor):
+            for output in outputs:
+                self._read_output(call, output, made_nodes)
         if op.exposes and call.inputs and (memory := memory_of(call.inputs[0])):
             recorder.copies.expose(memory)
             if recorder.names.knows(memory):
@@ -128,14 +134,14 @@ class Calls:
         base = target.tensor._base
         node = (target.tensor if base is None else base).grad_fn
         if node is not None:
-            live = live_node(node) or self._nodes.read(node, call)
+            live = self._nodes.read(node, call)
             if live.sequence_nr >= call.first_number and live.shown is not None:
                 target.node = live
                 call.node = call.node or live
 
     def _read_output(self, call: Call, output: Tensor, made_nodes: bool) -> None:
-        for tensor in call.inputs:
-            if tensor is output:  # written, or handed back as it is
+        for argument in call.args if output is call.result and not call.kwargs else call.inputs:
+            if argument is output:  # written, or handed back as it is
                 if call.op.name in FALSE_COPIES and (memory := memory_of(output)):
                     self._note_alias(call, output, output, memory, None)
                 return
@@ -158,7 +164,7 @@ class Calls:
                 self._note_alias(call, output, source, memory, live)
             if source is not None:
                 return
-        if memory.origin is None and call.op.name != "grad":
+        if memory.origin is None:
             memory.origin = call.op.name, call.spot
             if live is None and call.from_user and self._graph.detailed and self._graph.has_room():
                 plain = self._graph.add_plain(call.op.name, output, memory, call.spot)

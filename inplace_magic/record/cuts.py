@@ -75,7 +75,10 @@ class Cuts:
         for cut in memory.cuts or ():
             if cut.target is memory and cut.backward is not None:
                 cut.trained_afterwards = True
-        if recorder.functions.depth or recorder.backwards.running or not call.op.carries_values:
+        sources = [t for t in call.inputs if t is not target.tensor and _may_have_history(t)]
+        if not sources or recorder.functions.depth or recorder.backwards.running:
+            return
+        if not call.op.carries_values:
             return
         if target.node is not None:
             alias = memory.alias_of(target.tensor)
@@ -83,9 +86,9 @@ class Cuts:
                 return
         if not (target.tensor.is_floating_point() or target.tensor.is_complex()):
             return
-        for source in call.inputs:
+        for source in sources:
             source_memory = memory_of(source)
-            if source is target.tensor or source_memory is None:
+            if source_memory is None:
                 continue
             if source.requires_grad:
                 histories = self.leaves_behind(source)
@@ -147,6 +150,10 @@ class Cuts:
                 cut.write, cut.source, tuple(sorted(filter(None, found))), place_of(cut.backward)
             )
             self._recorder.report(("cut", key), lambda evidence=evidence: evidence)
+
+
+def _may_have_history(tensor: Tensor) -> bool:
+    return tensor.requires_grad or bool((memory := memory_of(tensor)) and memory.aliases)
 
 
 def _history(nodes: set[LiveNode]) -> History:

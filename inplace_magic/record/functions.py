@@ -32,7 +32,6 @@ class Functions:
         op = Op(variables["cls"].__name__)
         from_user = frame.f_back is recorder.tracer.stack[-1].frame
         call = Call(op, None, variables["args"], {}, recorder.tracer.spot(), from_user)
-        call.has_scalars = False
         recorder.nodes.account_for(call.first_number, call.spot)
         recorder.nodes.next_number += 1  # the node is numbered before `forward` runs
         for tensor in call.inputs:
@@ -71,7 +70,7 @@ class Functions:
             returned = any(tensor is output for output in outputs)
             if returned and version is not None and version != tensor._version:
                 memory = memory_of(tensor)
-                last = memory.recent[-1].after if memory and memory.recent else None
+                last = memory.recent[-1][3] if memory and memory.recent else None
                 since = last if last is not None and version < last < tensor._version else version
                 targets.append(self._recorder.writes.begin_late(tensor, since))
         return targets

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from .torch_private import base_of, version_of
 
 MAX_DETAILED_NODES = 5000
 MAX_INHERITED_NODES = 300  # drawn from the history that earlier cells made
+_OP = NodeKind.OP  # looking up an enum member is slow in Python 3.11
 MAX_ORDINAL = 200  # within one line and module; later nodes fold by name
 
 
@@ -41,7 +43,7 @@ class GraphLog:
             moment, offset = spot
             site, made = moment.site, moment.made
             key = offset, made if made < MAX_ORDINAL else -1, name, salt
-            if kind is NodeKind.OP:
+            if kind is _OP:
                 moment.made = made + 1
             last = site.nodes.get(key)
             if last is not None and not (self.detailed and number < MAX_DETAILED_NODES):
@@ -164,7 +166,6 @@ class GraphLog:
     ) -> GraphNode:
         """An unrecorded write by the user's line. `owner` is the best-named tensor on `memory`."""
         node = self.add(NodeKind.WRITE, op, spot)
-        node.write = op
         if self.detailed:
             source = self._last_write.get(memory.serial)
             source = source or self.node_of(tensor if owner is None else owner, memory)
@@ -176,9 +177,12 @@ class GraphLog:
             self._last_write[memory.serial] = node
         return node
 
-    def add_grouped_write(self, op: str, memory: Memory, offset: int, spot: Spot) -> GraphNode:
+    def add_grouped_write(
+        self, name: Callable[[], str | None], memory: Memory, offset: int, spot: Spot
+    ) -> GraphNode:
         """One node for all that a library call writes, such as an optimizer's step."""
         if self._group is None or self._group[0] is not spot[0]:
+            op = name() or "write"
             node = self.add(NodeKind.WRITE, op, spot)
             node.write, node.is_group, node.tensors = op, True, 0
             self._group = spot[0], node

@@ -7,9 +7,8 @@ the storage is the only safe identity.
 from __future__ import annotations
 
 import weakref
-from collections import deque
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 MAX_ALIASES = 256
 MAX_CHAIN = 8
-RECENT_WRITES = 6
 _serials = count(1)
 
 
@@ -57,52 +55,45 @@ class Alias:
         return AliasLink(self.op, place_of(self.spot))
 
 
-class PastWrite(NamedTuple):
-    spot: Spot
-    op: str | None
-    before: int | None
-    after: int | None
+# Where, which op, and the version before and after. A named tuple would be slower to make.
+PastWrite = tuple[Spot, str, int | None, int | None]
 
 
 class Memory:
-    __slots__ = (
-        "__weakref__",
-        "aliases",
-        "cuts",
-        "exposed",
-        "got_gradient",
-        "keeps",
-        "label",
-        "origin",
-        "recent",
-        "saves",
-        "serial",
-        "storage",
-    )
+    # Class-level defaults keep a record cheap to make: there is one for most tensors.
+    origin: tuple[str, Spot] | None = None
+    label: str | None = None  # the last name known, for when it has none any more
+    saves: list[weakref.ref[Save]] | tuple[()] = ()
+    probe: Tensor | None = None
+    aliases: dict[int, Alias] | None = None
+    recent: tuple[PastWrite, ...] = ()
+    exposed = False  # code outside torch can write it
+    got_gradient = False
+    keeps: dict[Any, Any] | None = None
+    cuts: frozenset | None = None
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self.serial = next(_serials)
         self.storage = weakref.ref(storage)
-        self.origin: tuple[str, Spot] | None = None
-        self.label: str | None = None  # the last name known, for when it has none any more
-        self.saves: list[weakref.ref[Save]] = []
-        self.aliases: dict[int, Alias] | None = None
-        self.recent: deque[PastWrite] | None = None
-        self.exposed = False  # code outside torch can write it
-        self.got_gradient = False
-        self.keeps: dict[Any, Any] | None = None
-        self.cuts: frozenset | None = None
 
     def add_save(self, save: Save) -> None:
-        self.saves.append(weakref.ref(save))
-        size = len(self.saves)
+        saves = self.saves
+        if not saves:
+            self.saves = [weakref.ref(save)]
+            return
+        saves.append(weakref.ref(save))
+        size = len(saves)
         if size >= 64 and not size & (size - 1):  # at each doubling, so pruning is amortised
             self.live_saves()
 
     def live_saves(self) -> list[Save]:
-        live = [save for ref in self.saves if (save := ref()) is not None and save.listening]
+        live = []
+        for reference in self.saves:
+            save = reference()
+            if save is not None and save.listening:
+                live.append(save)
         if len(live) != len(self.saves):
-            self.saves = [weakref.ref(save) for save in live]
+            self.saves = [*map(weakref.ref, live)]
         return live
 
     def alias_of(self, tensor: Tensor) -> Alias | None:
@@ -120,10 +111,9 @@ class Memory:
         alias = self.aliases[id(tensor)] = Alias(op, spot, previous, tensor.shape)
         return alias
 
-    def note_write(self, write: PastWrite) -> None:
-        if self.recent is None:
-            self.recent = deque(maxlen=RECENT_WRITES)
-        self.recent.append(write)
+    def writes_since(self, version: int) -> list[PastWrite]:
+        """The recent writes that moved a counter on from `version` or later."""
+        return [w for w in self.recent if w[2] is not None and w[2] >= version and w[2] != w[3]]
 
     def tensor_at(self, region: Region, dtype: torch.dtype) -> Tensor | None:
         """A tensor over `region` with a version counter of its own, if the storage is there."""
@@ -142,12 +132,11 @@ def memory_of(tensor: Tensor) -> Memory | None:
         storage = tensor.untyped_storage()
     except RuntimeError:
         return None
-    attributes = storage.__dict__
-    memory = attributes.get("_inplace_magic")
+    memory = getattr(storage, "_inplace_magic", None)
     if memory is None:
         if tensor.is_nested:
             return None
-        memory = attributes["_inplace_magic"] = Memory(storage)
+        memory = storage._inplace_magic = Memory(storage)  # type: ignore[attr-defined]
     return memory
 
 

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from sys import _getframe, gettrace, settrace
 from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .ops import Args, Kwargs, Op, describe
-from .torch_private import DISPATCHER_CODE, hidden_from_modes
+from .calls import Call
+from .ops import METADATA, Args, Kwargs, Op, describe
+from .torch_private import DISPATCHER_CODE, hidden_from_modes, mode_depth
 from .tracer import RELAY_NAME
 
 if TYPE_CHECKING:
@@ -21,14 +24,28 @@ if TYPE_CHECKING:
 
 # Our own code runs faster untraced, but from Python 3.12 on switching costs more than it saves.
 _SWITCH_TRACING = sys.version_info < (3, 12)
-_RELAY_CODE = (lambda func, args, kwargs: func(*args, **kwargs)).__code__
-_OPS: dict[Any, Op] = {}
+_PLAIN = (Tensor,)
 MAX_CACHED_OPS = 10_000
+_OPS: dict[Any, Op] = {}
+_UNEVENTFUL: set[Any] = set()  # `shape`, `dim` and the like
+_UNKNOWN = Op("call", is_recorded=False)
+
+# A lambda, because its call is on its first line, which `_relay` can then renumber.
+_call_directly: Callable[..., Any] = lambda func, args, kwargs: func(*args, **kwargs)  # noqa: E731
+
+
+def _learn(func: Any) -> Op:
+    op = describe(func)
+    if len(_OPS) < MAX_CACHED_OPS:
+        _OPS[func] = op
+        if op.name in METADATA:
+            _UNEVENTFUL.add(func)
+    return op
 
 
 def _relay(caller: FrameType) -> Callable[[Any, Args, Kwargs], Any]:
     """Calls a function as if from the caller's line, so that its warnings still point there."""
-    code = _RELAY_CODE.replace(
+    code = _call_directly.__code__.replace(
         co_filename=caller.f_code.co_filename,
         co_firstlineno=caller.f_lineno or 1,
         co_name=RELAY_NAME,
@@ -40,46 +57,52 @@ class WatchMode(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
-        self.relays: dict[tuple[int, int], tuple[Callable, CodeType]] = {}
+        self.relays: dict[int, tuple[Callable, CodeType]] = {}
 
     def __torch_function__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        if func in _UNEVENTFUL:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        trace_function = gettrace()
+        switched = _SWITCH_TRACING
         recorder = self.recorder
         tracer = recorder.tracer
-        op = _OPS.get(func)
-        if (op is not None and op.is_metadata) or not tracer.active or tracer.moment is None:
-            return func(*args, **kwargs)
-        trace_function = sys.gettrace()
-        call = relay = None
-        switched = _SWITCH_TRACING
         try:
             if switched:
-                sys.settrace(None)
+                settrace(None)
+            kwargs = kwargs or {}
+            op, call = _UNKNOWN, None
+            relay = _call_directly
             try:
-                if op is None:
-                    op = describe(func)
-                    if len(_OPS) < MAX_CACHED_OPS:
-                        _OPS[func] = op
-                caller: Any = sys._getframe(1)
+                op = _OPS.get(func) or _learn(func)
+                caller: Any = _getframe(1)
                 if caller.f_code is DISPATCHER_CODE:
                     caller = caller.f_back.f_back
-                key = id(caller.f_code), caller.f_lasti
-                if key not in self.relays:
-                    self.relays[key] = _relay(caller), caller.f_code
-                relay = self.relays[key][0]
-                if not op.is_backward and not op.is_metadata:
-                    with hidden_from_modes():
-                        from_user = caller is tracer.stack[-1].frame
-                        call = recorder.calls.before(op, func, args, kwargs, from_user)
+                key = id(caller.f_code) << 24 | caller.f_lasti
+                known = self.relays.get(key)
+                if known is None:
+                    known = self.relays[key] = _relay(caller), caller.f_code
+                relay = known[0]
+                if op.is_recorded and tracer.active and tracer.moment is not None:
+                    frame = tracer.stack[-1].frame
+                    spot = tracer.moment, frame.f_lasti
+                    call = Call(op, func, args, kwargs, spot, caller is frame)
+                    # Hiding is needed only if a subclass or another mode could see us look.
+                    if (types and types != _PLAIN) or recorder.graph.detailed or mode_depth():
+                        call.must_hide = True
+                        with hidden_from_modes():
+                            recorder.calls.before(call)
+                    else:
+                        recorder.calls.before(call)
             except Exception:
                 recorder.fail()
-            if switched and (call is None or recorder.checkpoints.open):
-                sys.settrace(trace_function)  # backward and checkpoint have frames to follow
+                call = None
+            if switched and (op.is_backward or recorder.checkpoints.open):
+                settrace(trace_function)  # these have frames for the tracer to follow
                 switched = False
-            if call is None or relay is None:
-                return relay(func, args, kwargs) if relay else func(*args, **kwargs)
+            if call is None:
+                return relay(func, args, kwargs)
             tracer.in_op = True
             try:
                 result = relay(func, args, kwargs)
@@ -87,7 +110,10 @@ class WatchMode(TorchFunctionMode):
                 recorder.guarded(recorder.refusals.on_error, call, error)
                 raise
             try:
-                with hidden_from_modes():
+                if call.must_hide:
+                    with hidden_from_modes():
+                        recorder.calls.after(call, result)
+                else:
                     recorder.calls.after(call, result)
             except Exception:
                 recorder.fail()
@@ -95,4 +121,4 @@ class WatchMode(TorchFunctionMode):
         finally:
             tracer.in_op = False
             if switched:
-                sys.settrace(trace_function)
+                settrace(trace_function)

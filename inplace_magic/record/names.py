@@ -10,8 +10,9 @@ from torch import Tensor
 
 from .memory import Memory, memory_of
 from .namespaces import Namespace
-from .paths import MISSING, Access, Found, Path, Shape, is_tensor, resolve, walk
+from .paths import MISSING, Access, Found, Path, Shape, is_tensor, resolve, value_at, walk
 from .statements import Statement
+from .torch_private import hidden_from_modes
 from .tracer import Activation, Tracer
 
 MAX_RESCANS = 16  # of all variables, to name a tensor that appeared past the detail limit
@@ -34,10 +35,7 @@ def is_users_name(root: object) -> bool:
 def lookup(name: Name) -> Any:
     namespace, path = name
     root = namespace.variables().get(path.root, MISSING)
-    if root is MISSING or not path.links:
-        return root
-    found = resolve(root, path)
-    return MISSING if found.rest else found.value
+    return root if root is MISSING else value_at(root, path.links)
 
 
 def find(activation: Activation, path: Path) -> tuple[Namespace, Found]:
@@ -131,6 +129,10 @@ class Names:
 
     def candidates(self, memory: Memory, search: bool = False) -> list[Named]:
         """Names on this memory. Those that the running statements mention come first."""
+        with hidden_from_modes():  # any variable may be a subclass with code of its own
+            return self._candidates(memory, search)
+
+    def _candidates(self, memory: Memory, search: bool) -> list[Named]:
         found = [
             named
             for activation in reversed(self._tracer.stack)
@@ -138,7 +140,7 @@ class Names:
             if memory_of(named.tensor) is memory
         ]
         indexed = self.on(memory)
-        if search and not indexed and self._rescans < MAX_RESCANS:
+        if search and not (found or indexed) and self._rescans < MAX_RESCANS:
             self._rescans += 1
             self.scan_open_frames(again=True)
             indexed = self.on(memory)

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from .calls import Call
     from .recorder import Recorder
 
+_OP = NodeKind.OP  # looking up an enum member is slow in Python 3.11
+_RESULT_SLOTS = frozenset(("result", "result0", "result1", "output", "indices", "tensors"))
 _MADE_BY_AUTOGRAD = ("AsStridedBackward0", "AccumulateGrad")
 
 
@@ -56,21 +58,23 @@ class Nodes:
 
     def read(self, root: Node, call: Call | None = None) -> LiveNode:
         """Record `root` and every node behind it that is new to us, parents first."""
-        pending = [root]
+        live = root.metadata.get(METADATA_KEY)
+        pending = [] if live else [root]
         while pending:
-            node = pending[-1]
-            if METADATA_KEY in node.metadata:
-                pending.pop()
+            node = pending.pop()
+            if node is not root and METADATA_KEY in node.metadata:
                 continue
-            parents: list[LiveNode | None] = []
+            parents, unread = [], []
             for parent, _ in node.next_functions:
-                live = parent and parent.metadata.get(METADATA_KEY)
-                if live is None and parent is not None:
-                    pending.append(parent)
-                parents.append(live)
-            if pending[-1] is node:
-                self._record(pending.pop(), tuple(parents), call)
-        return root.metadata[METADATA_KEY]
+                known = None if parent is None else parent.metadata.get(METADATA_KEY)
+                if known is None and parent is not None:
+                    unread.append(parent)
+                parents.append(known)
+            if unread:
+                pending += (node, *unread)
+            else:
+                live = self._record(node, tuple(parents), call)
+        return live
 
     def read_history(self, tensor: Tensor) -> None:
         base = tensor._base
@@ -78,21 +82,22 @@ class Nodes:
         if node is not None and live_node(node) is None:
             self.read(node)
 
-    def _record(self, node: Node, parents: tuple[LiveNode | None, ...], call: Call | None) -> None:
+    def _record(
+        self, node: Node, parents: tuple[LiveNode | None, ...], call: Call | None
+    ) -> LiveNode:
         graph = self._graph
-        live = LiveNode(node)
-        live.parents = parents
+        live = node.metadata[METADATA_KEY] = LiveNode(node, parents)
         if live.name == "AccumulateGrad":
             live.leaf = leaf = node.variable
             live.memory = memory_of(leaf)
             live.shown = graph.leaf(leaf, live.memory, call.spot if call else None)
             live.graph_token = graph.token
-            return
+            return live
         if call is not None and not call.first_number <= live.sequence_nr < self.next_number:
             call = None
-        spot = call.spot if call else self._unseen_spot(live)
+        spot = self._unseen_spot(live) if call is None else call.spot
         if spot is not None:
-            live.shown = shown = graph.add(NodeKind.OP, live.name, spot)
+            live.shown = shown = graph.add(_OP, live.name, spot)
             live.graph_token = token = graph.token
             for parent in parents:
                 if parent is not None:
@@ -103,8 +108,9 @@ class Nodes:
             live.saves = self._hidden_saves(live, call)
         elif slots := raw_saved(node):
             live.saves = self._saves(live, node, slots, call, spot)
-        if self._recorder.checkpoints.open and call is not None:
+        if call is not None and self._recorder.checkpoints.open:
             self._recorder.checkpoints.extend(live, call)
+        return live
 
     def _unseen_spot(self, live: LiveNode) -> Spot | None:
         for first, end, spot, expected in reversed(self._unseen):
@@ -126,15 +132,16 @@ class Nodes:
         if call is None and isinstance(node, CustomNode):
             op = live.name.removesuffix("Backward")
         saves = []
+        hooked = call is None or active_unpack_hook()
         for slot, raw in slots:
             tensor = raw.data
             if tensor is None:
                 continue
-            if raw.unpack_hook is not None:
+            if hooked and raw.unpack_hook is not None:
                 saves += self._packed_saves(live, slot, op, spot, tensor)
                 continue
-            if call is not None and call.has_scalars and not tensor.dim():
-                if slot in ("self", "other") and not any(tensor is t for t in call.inputs):
+            if slot == "other" and call is not None and type(call.args[-1]) in (int, float):
+                if tensor is not call.args[0] and not tensor.dim() and len(call.inputs) == 1:
                     continue  # a Python number, which nobody can write
             save = self.checked_save(slot, op, spot, tensor)
             if save is None:
@@ -145,9 +152,9 @@ class Nodes:
                 if save.version:
                     save.version = expected_version(node, slot, save.version)
                     self._recorder.writes.recall(save)
-            elif call.targets or slot.startswith(("result", "output", "indices", "tensors")):
+            elif call.targets or slot in _RESULT_SLOTS:
                 _place_in_call(save, call)
-            if ignores_slot(node, slot):
+            if slot[0] == "r" and ignores_slot(node, slot):
                 save.is_ignored = True
             self.keep_watch(save, tensor)
             saves.append(save)
@@ -157,8 +164,13 @@ class Nodes:
         memory = memory_of(tensor)
         if memory is None:
             return None
-        save = Save(slot, op, spot, tensor, memory, tensor._version)
-        save.probe = version_probe(tensor)
+        version = tensor._version
+        save = Save(slot, op, spot, tensor, memory, version)
+        # With no alias in sight, all tensors on a memory share one counter, and so one probe.
+        probe = memory.probe
+        if probe is None or memory.aliases is not None or probe._version != version:
+            probe = memory.probe = version_probe(tensor)
+        save.probe = probe
         return save
 
     def unchecked_save(
@@ -214,6 +226,12 @@ class Nodes:
 
 def _place_in_call(save: Save, call: Call) -> None:
     """A result is saved after the call's own write, and an input before it."""
+    result = call.result
+    if save.slot == "result" and type(result) is Tensor and not call.targets:
+        if result._base is None and memory_of(result) is save.memory:
+            save.is_result = True
+            save.object_id = save.base_id = id(result)
+            return
     is_input = save.slot != "result" and any(id(t) == save.object_id for t in call.inputs)
     for output in tensors_in((call.result,)) if not is_input else ():
         if memory_of(output) is save.memory:

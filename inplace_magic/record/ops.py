@@ -46,6 +46,7 @@ _IN_PLACE_OPERATORS = _names("""
     __iand__ __ior__ __ixor__ __ilshift__ __irshift__
 """)
 SHAPE_ONLY_WRITES = _names("unsqueeze_ squeeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_")
+_KNOWN_MODULES = ("torch._tensor", "torch.functional", "torch.nn.functional")
 RANDOM = ("rand", "dropout", "bernoulli", "normal", "uniform", "multinomial", "poisson", "rrelu")
 
 
@@ -98,7 +99,7 @@ class Op:
     name: str
     rule: WriteRule | None = None
     bypass: Bypass | None = None
-    is_metadata: bool = False
+    is_recorded: bool = True
     is_backward: bool = False
     may_alias: bool = False
     exposes: bool = False
@@ -114,6 +115,8 @@ class Op:
 
     def targets(self, args: Args, kwargs: Kwargs) -> list[Tensor]:
         """The tensors that this call is about to write."""
+        if self.rule is _first and args and type(args[0]) is Tensor and "out" not in kwargs:
+            return [args[0]]
         written = list(self.rule(args, kwargs)) if self.rule else []
         if kwargs:
             written.append(kwargs.get("out"))
@@ -122,10 +125,15 @@ class Op:
         return tensors_in(written)
 
 
+_NO_TENSORS = (int, float, bool, type(None))
+
+
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:
         kind = type(value)
+        if kind in _NO_TENSORS:
+            continue
         if kind is Tensor or issubclass(kind, Tensor):
             found.append(value)
         elif issubclass(kind, (list, tuple)):
@@ -157,14 +165,16 @@ def describe(func: Any) -> Op:
             rule = _declared(arguments)
         elif name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")):
             rule = _first
+    is_backward = func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
     return Op(
         name,
         rule,
         bypass,
-        is_metadata=name in METADATA,
-        is_backward=func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad),
+        is_recorded=not (is_backward or name in METADATA or name in ("grad", "grad_fn")),
+        is_backward=is_backward,
         may_alias=name in FALSE_COPIES or name in _OTHER_ALIASES,
         exposes=name in _EXPOSING,
-        is_composite=isinstance(func, FunctionType) or hasattr(func, "overloads"),
+        is_composite=hasattr(func, "overloads")
+        or (isinstance(func, FunctionType) and func.__module__ not in _KNOWN_MODULES),
         sets={"requires_grad_": "requires_grad", "retain_grad": "retains_grad"}.get(name),
     )

@@ -6,6 +6,7 @@ property, `__getattr__`, `__getitem__` or `__repr__` is ever called.
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import types
 from collections import deque
@@ -44,8 +45,22 @@ class Shape(Enum):
     ATOM = auto()
 
 
+# Looking up an enum member is slow in Python 3.11, and this module does little else.
+_ATTRIBUTE, _ITEM, _ITEM_BY_VARIABLE, _OPTIMIZER_STATE, _UNKNOWN = Access
+(
+    _TENSOR,
+    _SEQUENCE,
+    _DICT,
+    _MODULE,
+    _OPTIMIZER,
+    _USER_OBJECT,
+    _LIBRARY_OBJECT,
+    _NAMESPACE,
+    _ATOM,
+) = Shape
+
 Link = tuple[Access, Any]
-GRAD: Link = (Access.ATTRIBUTE, "grad")
+GRAD: Link = (_ATTRIBUTE, "grad")
 MISSING: Any = object()
 
 
@@ -62,9 +77,9 @@ class Path(NamedTuple):
 
 def link_text(link: Link) -> str:
     access, key = link
-    if access is Access.ATTRIBUTE:
+    if access is _ATTRIBUTE:
         return f".{key}"
-    if access is Access.OPTIMIZER_STATE:
+    if access is _OPTIMIZER_STATE:
         return f".state[parameter {key[1]}{f' of group {key[0]}' if key[0] else ''}]"
     return f"[{key!r}]"
 
@@ -80,14 +95,14 @@ class Found(NamedTuple):
 
 _SHAPES: dict[int, tuple[type, Shape]] = {}  # by id, since a metaclass may define __hash__
 _BY_BASE: list[tuple[Any, Shape]] = [
-    (Tensor, Shape.TENSOR),
-    (torch.nn.Module, Shape.MODULE),
-    (torch.optim.Optimizer, Shape.OPTIMIZER),
-    ((list, tuple, deque), Shape.SEQUENCE),
-    (dict, Shape.DICT),
-    (types.SimpleNamespace, Shape.USER_OBJECT),
-    ((types.ModuleType, type), Shape.NAMESPACE),
-    ((types.FunctionType, types.MethodType, str, int, float), Shape.ATOM),
+    (Tensor, _TENSOR),
+    (torch.nn.Module, _MODULE),
+    (torch.optim.Optimizer, _OPTIMIZER),
+    ((list, tuple, deque), _SEQUENCE),
+    (dict, _DICT),
+    (types.SimpleNamespace, _USER_OBJECT),
+    ((types.ModuleType, type), _NAMESPACE),
+    ((types.FunctionType, types.MethodType, str, int, float), _ATOM),
 ]
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -104,34 +119,43 @@ def _classify(cls: type) -> Shape:
         if issubclass(cls, bases):
             return shape
     if cls.__module__ == "builtins" and not cls.__dictoffset__:
-        return Shape.ATOM
+        return _ATOM
     file = getattr(sys.modules.get(cls.__module__), "__dict__", {}).get("__file__")
-    return Shape.LIBRARY_OBJECT if file and is_library_file(file) else Shape.USER_OBJECT
+    return _LIBRARY_OBJECT if file and is_library_file(file) else _USER_OBJECT
 
 
 def is_tensor(value: object) -> bool:
     return issubclass(type(value), Tensor)
 
 
+_DESCRIPTORS: dict[int, tuple[type, Any, dict[str, Any]]] = {}
+
+
+def _descriptors(cls: type) -> tuple[type, Any, dict[str, Any]]:
+    """Those that Python itself made, for the instance's `__dict__` and for its slots."""
+    tables = [base.__dict__ for base in cls.__mro__]
+    made_by_python = types.GetSetDescriptorType, types.MemberDescriptorType
+    dicts = [t["__dict__"] for t in tables if type(t.get("__dict__")) in made_by_python]
+    slots = {
+        name: member
+        for table in tables
+        if "__slots__" in table
+        for name, member in table.items()
+        if type(member) is types.MemberDescriptorType
+    }
+    _DESCRIPTORS[id(cls)] = cls, next(iter(dicts), None), slots
+    return _DESCRIPTORS[id(cls)]
+
+
 def _attributes(value: object) -> Mapping[str, Any]:
-    """The instance's own attributes, from the descriptors that Python itself made."""
-    found: Mapping[str, Any] = {}
-    slots: dict[str, Any] = {}
-    for cls in type(value).__mro__:
-        members = cls.__dict__
-        descriptor = members.get("__dict__")
-        if type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType):
-            found = members["__dict__"].__get__(value)
-            if not slots:
-                break
-        if "__slots__" in members:
-            for name, member in members.items():
-                if type(member) is types.MemberDescriptorType:
-                    try:
-                        slots[name] = member.__get__(value)
-                    except AttributeError:
-                        continue
-    return {**found, **slots} if slots else found
+    _, own_dict, slots = _DESCRIPTORS.get(id(type(value))) or _descriptors(type(value))
+    found = {} if own_dict is None else own_dict.__get__(value)
+    if slots:
+        found = dict(found)
+        for name, slot in slots.items():
+            with contextlib.suppress(AttributeError):  # not set yet
+                found[name] = slot.__get__(value)
+    return found
 
 
 module_attributes = torch.nn.Module.__dict__["__dict__"].__get__
@@ -153,30 +177,30 @@ def follow(value: Any, link: Link) -> tuple[Any, Link]:
     """One step along a path. Gives the link as `children` spells it, so that names agree."""
     access, key = link
     shape = shape_of(value)
-    if shape is Shape.MODULE and access in (Access.ATTRIBUTE, Access.ITEM):
+    if shape is _MODULE and access in (_ATTRIBUTE, _ITEM):
         attributes = module_attributes(value)
-        if access is Access.ITEM:
+        if access is _ITEM:
             size = len(attributes.get("_modules", ()))
             key = str(key + size if type(key) is int and key < 0 else key)
-            link = Access.ATTRIBUTE, key
+            link = _ATTRIBUTE, key
         for table in _MODULE_TABLES:
             members = attributes.get(table)
             if isinstance(members, dict) and key in members:
                 return members[key], link
         return attributes.get(key, MISSING), link
-    if access is Access.ATTRIBUTE:
-        if shape is Shape.TENSOR:
+    if access is _ATTRIBUTE:
+        if shape is _TENSOR:
             grad = grad_of(value) if key == "grad" else None
             return (MISSING if grad is None else grad), link
-        return (MISSING if shape is Shape.ATOM else _attributes(value).get(key, MISSING)), link
-    if access is Access.ITEM and shape is Shape.DICT:
+        return (MISSING if shape is _ATOM else _attributes(value).get(key, MISSING)), link
+    if access is _ITEM and shape is _DICT:
         return dict.get(value, key, MISSING), link
-    if access is Access.ITEM and shape is Shape.SEQUENCE and type(key) is int:
+    if access is _ITEM and shape is _SEQUENCE and type(key) is int:
         base = _sequence_base(value)
         size = base.__len__(value)
         if -size <= key < size:
             return base.__getitem__(value, key), (access, key % size)
-    if access is Access.OPTIMIZER_STATE and shape is Shape.OPTIMIZER:
+    if access is _OPTIMIZER_STATE and shape is _OPTIMIZER:
         attributes = _attributes(value)
         try:
             parameter = attributes["param_groups"][key[0]]["params"][key[1]]
@@ -193,9 +217,9 @@ def resolve(root: Any, path: Path, variables: Mapping[str, Any] | None = None) -
     value, links, owners = root, [], []
     rest: tuple[Link, ...] = ()
     for position, link in enumerate(path.links):
-        if link[0] is Access.ITEM_BY_VARIABLE and variables is not None:
+        if link[0] is _ITEM_BY_VARIABLE and variables is not None:
             key = variables.get(link[1])
-            link = (Access.ITEM, key) if type(key) in (int, str) else (Access.UNKNOWN, None)
+            link = (_ITEM, key) if type(key) in (int, str) else (_UNKNOWN, None)
         child, spelled = follow(value, link)
         if child is MISSING:
             rest = (spelled, *path.links[position + 1 :])
@@ -204,6 +228,15 @@ def resolve(root: Any, path: Path, variables: Mapping[str, Any] | None = None) -
         links.append(spelled)
         value = child
     return Found(value, Path(path.root, tuple(links)), rest, tuple(owners))
+
+
+def value_at(value: Any, links: tuple[Link, ...]) -> Any:
+    """`resolve` for links that `walk` has spelled, when only the end is of interest."""
+    for link in links:
+        value = follow(value, link)[0]
+        if value is MISSING:
+            break
+    return value
 
 
 def _ends(size: int) -> list[int]:
@@ -219,38 +252,38 @@ def _is_plain_key(key: object) -> bool:
 
 
 def children(value: Any, shape: Shape) -> Iterator[tuple[Link, Any]]:
-    if shape is Shape.TENSOR:
+    if shape is _TENSOR:
         if (grad := grad_of(value)) is not None:
             yield GRAD, grad
-    elif shape is Shape.SEQUENCE:
+    elif shape is _SEQUENCE:
         base = _sequence_base(value)
         for index in _ends(base.__len__(value)):
-            yield (Access.ITEM, index), base.__getitem__(value, index)
-    elif shape is Shape.DICT:
+            yield (_ITEM, index), base.__getitem__(value, index)
+    elif shape is _DICT:
         for key, child in list(islice(dict.items(value), MAX_ITEMS)):
             if _is_plain_key(key):
-                yield (Access.ITEM, key), child
-    elif shape is Shape.MODULE:
+                yield (_ITEM, key), child
+    elif shape is _MODULE:
         attributes = module_attributes(value)
         tables = [attributes.get(table) for table in _MODULE_TABLES]
         for members in (*(table for table in tables if isinstance(table, dict)), attributes):
             for name, child in list(members.items()):
                 if members is not attributes or name not in _MODULE_PLUMBING:
-                    yield (Access.ATTRIBUTE, name), child
-    elif shape is Shape.OPTIMIZER:
+                    yield (_ATTRIBUTE, name), child
+    elif shape is _OPTIMIZER:
         attributes = _attributes(value)
         for number, group in enumerate(attributes.get("param_groups", ())):
             for index, parameter in enumerate(group["params"]):
                 if state := dict.get(attributes["state"], parameter):
-                    yield (Access.OPTIMIZER_STATE, (number, index)), state
+                    yield (_OPTIMIZER_STATE, (number, index)), state
     else:
         for name, child in list(_attributes(value).items()):
-            if shape is Shape.USER_OBJECT or (is_tensor(child) and not name.startswith("_")):
-                yield (Access.ATTRIBUTE, name), child
+            if shape is _USER_OBJECT or (is_tensor(child) and not name.startswith("_")):
+                yield (_ATTRIBUTE, name), child
 
 
 _MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat_weight_refs"}
-_UNLISTED = (Shape.ATOM, Shape.NAMESPACE)
+_UNLISTED = (_ATOM, _NAMESPACE)
 
 
 def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, Any, Shape]]:
@@ -262,8 +295,8 @@ def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, A
         path, value, shape = queue.popleft()
         if shape in _UNLISTED or id(value) in seen:
             continue
-        if shape is not Shape.TENSOR:
-            if not objects and shape not in (Shape.SEQUENCE, Shape.DICT):
+        if shape is not _TENSOR:
+            if not objects and shape not in (_SEQUENCE, _DICT):
                 continue
             seen.add(id(value))
         yield path, value, shape

@@ -99,11 +99,7 @@ class Refusals:
             made_at = alias.version if alias else None
             if made_at == version_of(view):
                 continue
-            later = [
-                past
-                for past in memory.recent or ()
-                if past.before is not None and past.before >= (made_at or 0)
-            ]
+            later = memory.writes_since(made_at or 0)
             writes = self._recorder.writes
             write = writes.past_evidence(later[0], memory, base_of(view)) if later else None
             return Refusal(

@@ -57,7 +57,7 @@ class Save:
 
     def point_at(self, tensor: Tensor, memory: Memory) -> None:
         self.memory = memory
-        self.shape = tensor.shape
+        self.shape = (*tensor.shape,)  # the collector soon forgets a plain tuple, but no Size
         self.stride = tensor.stride()
         self.offset: Any = tensor.storage_offset()
         self.dtype = tensor.dtype
@@ -80,31 +80,18 @@ class Save:
 
 
 class LiveNode:
-    __slots__ = (
-        "checkpoint",
-        "cuts",
-        "graph_token",
-        "leaf",
-        "memory",
-        "name",
-        "parents",
-        "saves",
-        "sequence_nr",
-        "shown",
-    )
+    saves: tuple[Save, ...] = ()
+    shown: GraphNode | None = None
+    graph_token: object = None
+    leaf: Tensor | None = None  # AccumulateGrad holds it anyway
+    memory: Memory | None = None  # the leaf's
+    cuts: frozenset | None = None
+    checkpoint: Any = None  # torch's frame, which recomputes this node's saved tensors
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, parents: tuple[LiveNode | None, ...]) -> None:
         self.name = type(node).__name__
         self.sequence_nr: int = node._sequence_nr()
-        self.parents: tuple[LiveNode | None, ...] = ()
-        self.saves: tuple[Save, ...] = ()
-        self.shown: GraphNode | None = None
-        self.graph_token: object = None
-        self.leaf: Tensor | None = None  # AccumulateGrad holds it anyway
-        self.memory: Memory | None = None  # the leaf's
-        self.cuts: frozenset | None = None
-        self.checkpoint: Any = None  # torch's frame, which recomputes this node's saved tensors
-        node.metadata[METADATA_KEY] = self
+        self.parents = parents
 
 
 def live_node(node: Node) -> LiveNode | None:

@@ -132,6 +132,13 @@ class Sharing:
             return
         if memory.keeps:
             self._mark_keeps(call, target, memory)
+        modules = call.spot[0].site.modules
+        if (
+            modules
+            and call.spot[0].site.in_library
+            and (modules[-1].is_optimizer or not (modules[-1].inplace or target.node))
+        ):
+            return  # its own state and buffers
         if not recorder.backwards.running and not is_trainable_leaf(target.tensor):
             self._mark_arguments(call, target, memory)
 
@@ -169,6 +176,14 @@ class Sharing:
             if short.endswith("_") or (statement.discards_result and _PROCEDURE_NAME.search(short)):
                 continue
             for path in statement.arguments:
+                if path in statement.stores and not path.links:
+                    continue  # `x = f(x)`: the old name will be gone
+                if (
+                    statement.returns
+                    and not path.links
+                    and path.root in activation.info.local_names
+                ):
+                    continue
                 namespace, found = find(activation, path)
                 value = found.value
                 if not is_tensor(value) or memory_of(value) is not memory:
@@ -191,7 +206,7 @@ class Sharing:
         if (share.spot[0].site.location, share.name) in self._reported:
             return
         if share.write is None:
-            write = self._recorder.writes.evidence(call, target)
+            write = self._recorder.writes.evidence(call, target, search=False)
             share.write = dataclasses.replace(write, node=target.shown.id if target.shown else None)
         assert target.memory is not None
         regions = share.regions.setdefault(target.memory, [])

@@ -44,6 +44,7 @@ _require_support()
 _C: Any = torch._C
 sequence_nr = _C._autograd._get_sequence_nr
 hidden_from_modes = _C.DisableTorchFunction
+mode_depth = _C._len_torch_function_stack
 _dispatch_depth = _C._len_torch_dispatch_stack
 _DEFAULT_VIEW = _C._autograd.CreationMeta.DEFAULT
 DISPATCHER_CODE = torch.overrides.handle_torch_function.__code__

@@ -177,6 +177,7 @@ class Tracer:
         self._globals: dict[int, Namespace] = {}
         # By id, since hashing a code object is slow; each entry keeps its code alive.
         self._codes: dict[int, tuple[UserCode | Landmark | None, CodeType]] = {}
+        self._ignored: set[int] = set()
         self._suspended_turns: dict[int, tuple[Turn | None, Turn | None]] = {}
         self._on_call = self.on_call
         self._displaced: Any = None
@@ -257,17 +258,17 @@ class Tracer:
         return landmark(code) or (self._user_code(frame) if is_user_frame(frame) else None)
 
     def on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
-        known = self._codes.get(id(frame.f_code))
-        if known is not None and known[0] is None:
-            return None
-        if not self.active:
+        if id(frame.f_code) in self._ignored or not self.active:
             return None
         try:
+            known = self._codes.get(id(frame.f_code))
             if known is None:
                 known = self._codes[id(frame.f_code)] = self._classify(frame), frame.f_code
             role = known[0]
             if isinstance(role, UserCode):
                 return None if self.in_op else self._enter(frame, role).on_event
+            if role is None:
+                self._ignored.add(id(frame.f_code))
             if role is None or self.moment is None:
                 return None
             if self.in_op and role is not Landmark.CHECKPOINT_PACK:

@@ -83,14 +83,19 @@ class Writes:
         self.last_clock = 0
 
     def begin(self, call: Call, tensors: list[Tensor]) -> list[Target]:
-        if call.op.bypass is Bypass.REBINDING and _changes_nothing(call):
+        if call.op.sets and _changes_nothing(call):
             return []  # the second half of `t.data -= x`
         self.last_clock = call.spot[0].clock
-        return [self._begin(call, tensor) for tensor in tensors]
+        targets = []
+        for tensor in tensors:
+            targets.append(self._begin(call, tensor))
+        return targets
 
     def _begin(self, call: Call, tensor: Tensor) -> Target:
         if tensor.requires_grad:
             self._recorder.nodes.read_history(tensor)
+        if tensor._base is not None and not call.needed_grad:
+            call.needed_grad = tuple(source.requires_grad for source in call.inputs)
         memory = memory_of(tensor)
         target = Target(tensor, memory, version_of(tensor))
         if memory is None:
@@ -120,9 +125,7 @@ class Writes:
         return target
 
     def _show_in_steps(self, call: Call, target: Target, memory: Memory) -> None:
-        if self._graph.detailed and (
-            call.from_user or self._steps.wants(memory) or call.spot[0].made == 0
-        ):
+        if self._graph.detailed and (call.from_user or not _runs_in_bookkeeping(call, target)):
             self._names.scan_open_frames()
             target.names = self._names.candidates(memory)
             target.name = self._names.written_name(memory, target.tensor, target.names)
@@ -168,20 +171,23 @@ class Writes:
         if memory is None:
             return
         version = version_of(target.tensor)
-        memory.note_write(PastWrite(call.spot, call.op.name, target.version, version))
+        memory.recent = (
+            *memory.recent[1 - MAX_WRITES :],
+            (call.spot, call.op.name, target.version, version),
+        )
         self._draw(call, target, memory, version)
-        if call.op.bypass is Bypass.REBINDING:
+        if call.op.sets:
             self._move_saves(target)
         for save in target.saves:
             self._hit(call, target, save)
-        if target.node is None or memory.aliases:
+        if (target.node is None or memory.aliases) and not _runs_in_optimizer(call, memory):
             recorder.cuts.on_write(call, target)
         if memory.keeps or not call.from_user or len(recorder.tracer.stack) > 1:
             recorder.sharing.on_write(call, target)
 
     def _draw(self, call: Call, target: Target, memory: Memory, version: int | None) -> None:
         graph, tensor = self._graph, target.tensor
-        if target.node is not None and not _goes_through_detached(target):
+        if target.node is not None and not (memory.aliases and _goes_through_detached(target)):
             target.shown = node = target.node.shown
             if node is None or node.write is not None:
                 return
@@ -192,9 +198,13 @@ class Writes:
             graph.note_recorded_write(memory)
         elif call.op.name == "backward":
             return
+        elif call.from_user and not graph.detailed:
+            target.shown = node = graph.add(NodeKind.WRITE, call.op.name, call.spot)
+            node.write = node.write or self._spelling(call)
         elif call.from_user or _runs_in_place_module(call):
             owner = _owner(target)
-            node = graph.add_write(self._spelling(call), tensor, memory, owner, call.spot)
+            node = graph.add_write(call.op.name, tensor, memory, owner, call.spot)
+            node.write = self._spelling(call)
             target.shown = node
             if graph.detailed:
                 graph.link_inputs(node, [t for t in call.inputs if memory_of(t) is not memory])
@@ -204,9 +214,7 @@ class Writes:
                         source.version = target.version if owner is tensor else None
         else:
             offset = int(tensor.storage_offset())
-            target.shown = graph.add_grouped_write(
-                self.helper() or "write", memory, offset, call.spot
-            )
+            target.shown = graph.add_grouped_write(self.helper, memory, offset, call.spot)
             return
         if node.version is None:
             owner = _owner(target)
@@ -249,6 +257,8 @@ class Writes:
     def _move_saves(self, target: Target) -> None:
         """After `t.data = new`, a node that saved `t` itself will read `new`."""
         tensor, memory = target.tensor, memory_of(target.tensor)
+        if memory is not None and memory.aliases is None:
+            memory.aliases = {}  # `t` brings its own version counter to this memory
         for save in target.saves if memory is not None else ():
             assert memory is not None
             if save.object_id == id(tensor) and not save.is_result:
@@ -291,13 +301,13 @@ class Writes:
             statement = save.spot and save.spot[0].site.statement
             save.name = best_name(names, (save.object_id, save.base_id), statement)
 
-    def evidence(self, call: Call, target: Target) -> Write:
+    def evidence(self, call: Call, target: Target, search: bool = True) -> Write:
         if target.evidence is not None:
             return target.evidence
         tensor, memory = target.tensor, target.memory
         chain: tuple = ()
         if memory is not None:
-            target.names = self._names.candidates(memory, search=True)
+            target.names = self._names.candidates(memory, search)
             target.name = self._names.written_name(memory, tensor, target.names)
             if alias := memory.alias_of(tensor):
                 chain = tuple(link.evidence() for link in alias.lineage())
@@ -316,21 +326,14 @@ class Writes:
 
     def recall(self, save: Save) -> None:
         """For a node that we meet late: the watched writes that came after it saved."""
-        for past in save.memory.recent or () if save.is_stale else ():
-            if (
-                past.before is not None
-                and past.before >= save.version
-                and past.after != past.before
-            ):
-                save.noticed += ((self.past_evidence(past, save.memory), None),)
+        for past in save.memory.writes_since(save.version) if save.is_stale else ():
+            save.noticed += ((self.past_evidence(past, save.memory), None),)
 
     def past_evidence(self, past: PastWrite, memory: Memory, tensor: Tensor | None = None) -> Write:
-        def state(version: int | None) -> TensorState:
-            return TensorState(None, 0, version, None, False, None, None, "", "")
-
+        spot, op, *versions = past
+        before, after = (TensorState(None, 0, v, None, False, None, None, "", "") for v in versions)
         name = best_name(self._names.candidates(memory, search=True), (id(tensor),))
-        op = past.op and _SPELLINGS.get(past.op, past.op)
-        return Write(place_of(past.spot), op, name, (), state(past.before), state(past.after))
+        return Write(place_of(spot), _SPELLINGS.get(op, op), name, (), before, after)
 
     def poll(self, spot: Spot | None, likely: bool = False, forced: bool = False) -> None:
         """Look for writes that no op showed. `spot` is the statement that has just run."""
@@ -342,7 +345,9 @@ class Writes:
             shown = None
             if spot and exact:
                 self._recorder.recording.writes += 1
-                shown = self._graph.add_grouped_write("raw write", save.memory, save.offset, spot)
+                shown = self._graph.add_grouped_write(
+                    lambda: "raw write", save.memory, save.offset, spot
+                )
             save.unnoticed = ((Write(place, None, save.name), shown),)
             save.slipped_by = Bypass.RAW
 
@@ -355,6 +360,20 @@ def _changes_nothing(call: Call) -> bool:
     if len(tensors) != 2 or (memory := memory_of(tensors[0])) is None:
         return False
     return memory is memory_of(tensors[1]) and region_of(tensors[0]) == region_of(tensors[1])
+
+
+def _runs_in_bookkeeping(call: Call, target: Target) -> bool:
+    """An optimizer, or a module that updates its buffers: many writes, and none by a line's name."""
+    modules = call.spot[0].site.modules
+    return bool(modules) and (
+        modules[-1].is_optimizer or not (target.tensor.requires_grad or modules[-1].inplace)
+    )
+
+
+def _runs_in_optimizer(call: Call, memory: Memory) -> bool:
+    """Its sources have no history, and a `foreach` op would make looking at them quadratic."""
+    modules = call.spot[0].site.modules
+    return bool(modules) and modules[-1].is_optimizer and not memory.cuts
 
 
 def _runs_in_place_module(call: Call) -> bool:

@@ -33,7 +33,9 @@ def summary(report: Report) -> str:
     if report.alarms:
         counts = Counter(finding.severity for finding in report.findings)
         return ", ".join(plural(counts[s], s) for s in Severity if counts[s]) + f"; {writes}."
-    if not (recording.ops or recording.gaps or any(step.changes for step in recording.steps)):
+    if not (
+        recording.used_tensors or recording.gaps or any(step.changes for step in recording.steps)
+    ):
         text = "No tensors were used."
     elif not recording.writes:
         text = "No in-place writes were seen." if recording.gaps else "No in-place writes."
