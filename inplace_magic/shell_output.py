@@ -13,7 +13,7 @@ from IPython.display import display
 
 from .cells import blank_lines_at_top
 from .model import Source
-from .record.tracebacks import hide_our_frames
+from .record.tracebacks import below_our_frames, hide_our_frames
 from .trace import STRICT_VARIABLE, Trace
 
 
@@ -101,9 +101,8 @@ def show_as_plain_error(shell: Any, error: BaseException) -> None:
     """When the shell comes to show `error`, leave out the frames that lead to the magic."""
     had_own = "showtraceback" in vars(shell)
     usual = shell.showtraceback
-    # Reading these now keeps the closure from holding the exception, and so the user's frames.
+    # Holding the exception itself would keep the user's frames alive.
     identity, is_syntax = id(error), error.__traceback__ is None
-    magic_frame = id(error.__traceback__ and error.__traceback__.tb_frame)
 
     def restore(*_: Any) -> None:
         if vars(shell).get("showtraceback") is showtraceback:
@@ -116,10 +115,8 @@ def show_as_plain_error(shell: Any, error: BaseException) -> None:
         current = sys.exc_info()[1]
         if current is None or id(current) != identity or current.__traceback__ is None:
             return usual(*args, **kwargs)
-        first = entry = current.__traceback__
-        while entry.tb_next is not None and id(entry.tb_frame) != magic_frame:
-            entry = entry.tb_next
-        first.tb_next = None if is_syntax else entry  # IPython skips the first, its own
+        first = current.__traceback__  # the shell's own, which it skips
+        first.tb_next = below_our_frames(first)
         hide_our_frames(current)
         if is_syntax:
             return shell.showsyntaxerror()

@@ -192,7 +192,10 @@ class StepLog:
             elif before and before.version is not None and before.version != after.version:
                 if after.memory not in current.memories:
                     unexplained.append((tensor, before.version))
-        current.step.changes.sort(key=lambda change: (bool(change.scope), bool(change.via)))
+        own = {path.root for path in (*statement.stores, *statement.updates)}
+        current.step.changes.sort(
+            key=lambda c: (bool(c.scope), bool(c.via), c.name not in own, c.name.endswith(".grad") and c.name or "")
+        )
         current.step.graph_size = len(self._graph.nodes)
         self.steps.append(current.step)
         return unexplained

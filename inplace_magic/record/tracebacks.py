@@ -36,6 +36,11 @@ def innermost_user_place(
     return None
 
 
+def below_our_frames(traceback: TracebackType) -> TracebackType | None:
+    """The part from our first frame on, without the frames that called us."""
+    return next(filter(_is_ours, _entries(traceback)), None)
+
+
 def hide_our_frames(error: BaseException) -> None:
     """Leave the traceback that an unwatched run would have, also in chained exceptions."""
     pending: list[BaseException | None] = [error]

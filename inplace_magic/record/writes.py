@@ -165,9 +165,10 @@ class Writes:
         recorder, memory = self._recorder, target.memory
         if target.is_scratch and target.node is None:
             return
-        recorder.recording.writes += 1
-        for current in self._steps.open:
-            current.step.writes += 1
+        if call.op.name != "backward":  # adding to `.grad` is followed only where it matters
+            recorder.recording.writes += 1
+            for current in self._steps.open:
+                current.step.writes += 1
         if memory is None:
             return
         version = version_of(target.tensor)

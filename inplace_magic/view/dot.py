@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import os
+import re
 from collections import Counter
 
 import graphviz
@@ -81,47 +82,48 @@ def _own_name(box: Box, crowded: set[Cluster]) -> str | None:
     return None
 
 
-def _title(node: GraphNode, module: str | None, repeats: int) -> str:
-    version = f" v{node.version}" if node.version is not None and repeats == 1 else ""
-    variable = node.variable and node.variable + version
-    if node.write is None:
-        return variable or module or node.name.removesuffix("Backward0") or "tensor"
+def _write_title(node: GraphNode, module: str | None) -> str:
+    """The write much as the user spelled it."""
+    write, target = node.write or "", node.via or node.variable or ""
     if node.is_group:
-        return (
-            f"{module}.{node.write}()" if module and node.write == "step" else module or node.write
-        )
-    write = f"{node.via} {node.write}" if node.via else node.write
-    return f"{write}  →  {variable}" if variable else f"{write}  in {module}" if module else write
+        return f"{module}.step()" if module and write == "step" else module or f"{write}()"
+    if write.endswith("="):
+        return f"{target}{'' if write[0] in '[.' else ' '}{write} …".strip()
+    if module:
+        return module
+    call = write if write.endswith(")") else f"{write}()"
+    return f"{target}.{call}" if target and write.endswith("_") else call
+
+
+def _folded_label(box: Box, title: str, repeats: str | None) -> str:
+    if _role(box) == "leaf":
+        return _label(title, plural(len(box.nodes), "parameter"))
+    ops = sum(member.count for member in box.nodes if member.kind is NodeKind.OP)
+    writes = plural(box.writes, "write") if box.writes else None
+    return _label(title, _joined(plural(ops, "op"), writes, repeats))
 
 
 def _box_label(box: Box, picture: Picture, crowded: set[Cluster]) -> str:
-    node, role = box.nodes[0], _role(box)
+    node, module = box.nodes[0], _own_name(box, crowded)
     repeats = f"× {box.repeats:,}" if box.repeats > 1 else None
-    if box.title is not None and role == "leaf":
-        return _label(box.title, plural(len(box.nodes), "parameter"))
     if box.title is not None:
-        ops = sum(member.count for member in box.nodes if member.kind is NodeKind.OP)
-        return _label(
-            box.title,
-            _joined(
-                plural(ops, "op"), plural(box.writes, "write") if box.writes else None, repeats
-            ),
-        )
-    module = _own_name(box, crowded)
-    title = _title(node, module, box.repeats)
+        return _folded_label(box, box.title, repeats)
+    version = f"v{node.version}" if node.version is not None and not repeats else None
+    variable = _joined(node.variable, version)
+    what = {NodeKind.LEAF: "leaf", NodeKind.TENSOR: "no gradient"}.get(node.kind, node.name)
     if node.kind is NodeKind.WRITE:
         what = "refused" if node.name == "refused" else "not recorded"
         what = _joined(plural(node.tensors, "tensor") if node.tensors > 1 else None, what)
+    if node.write is not None:
+        title, what = _write_title(node, module), _joined(variable, what)
+    elif node.variable:
+        title, what = variable, _joined(what, module)
     else:
-        what = {NodeKind.LEAF: "leaf", NodeKind.TENSOR: "no gradient"}.get(node.kind, node.name)
-    shape = None if node.shape is None else str(list(node.shape))
-    uses = ", ".join(name.removeprefix(f"{module}.") for name in box.uses)
-    return _label(
-        title,
-        _joined(what, module if module and module not in title else None),
-        _joined(shape, _where(node.location, picture.main_file), repeats),
-        uses and f"uses {uses}",
-    )
+        title = module or re.sub(r"Backward\d*$", "", node.name) or "tensor"
+    shape = None if node.shape is None else str(list(node.shape) or "scalar")
+    uses = ", ".join(name for name in box.uses if not name.startswith(f"{module}."))
+    place = _joined(shape, _where(node.location, picture.main_file), repeats)
+    return _label(title, what, place, uses and f"uses {uses}")
 
 
 def _add_boxes(graph: graphviz.Digraph, boxes: list[Box], depth: int, picture: Picture) -> None:
@@ -152,6 +154,18 @@ def _add_boxes(graph: graphviz.Digraph, boxes: list[Box], depth: int, picture: P
             _add_boxes(frame, members, depth + 1, picture)
 
 
+def _keep_updates_in_order(graph: graphviz.Digraph, picture: Picture) -> None:
+    """An update depends only on its leaf, and would float to the top, far from when it ran."""
+    placed = {write for write, _, _ in picture.stale}
+    last: Box | None = None
+    for box in sorted(picture.boxes, key=lambda box: box.id):
+        is_write = box.nodes[0].kind is NodeKind.WRITE
+        if is_write and last and box.id not in placed and (last.id, box.id) not in picture.edges:
+            graph.edge(f"n{last.id}", f"n{box.id}", style="invis")
+        if box.nodes[0].kind is NodeKind.OP or (is_write and last):
+            last = box
+
+
 def build_dot(picture: Picture) -> str:
     font = {"fontname": "Helvetica", "fontcolor": INK}
     graph = graphviz.Digraph(
@@ -169,13 +183,13 @@ def build_dot(picture: Picture) -> str:
         if source > target and source not in sources:  # back to the top of a loop
             style["constraint"] = "false"
         graph.edge(f"n{source}", f"n{target}", _attributes=style)
-    for number, (source, target, label) in enumerate(dict.fromkeys(picture.stale)):
-        style = {"id": f"e{source}-{target}-{number}", "class": "stale", "constraint": "false"}
-        style.update(
-            color=RED,
-            fontcolor=RED,
-            penwidth="2",
-            label="  " + label.replace(" what", "\\l  what") + "\\l",
-        )
-        graph.edge(f"n{source}", f"n{target}", _attributes=style)
+    for number, (write, saver, verb) in enumerate(dict.fromkeys(picture.stale)):
+        # Drawn from the save down to the write, so that the two are laid out close together.
+        style = {"id": f"e{saver}-{write}-{number}", "class": "stale", "dir": "back"}
+        style.update(color=RED, fontcolor=RED, penwidth="2", weight="8")
+        style["label"] = f"  {verb}\\l  what it saved\\l"
+        if write < saver:
+            style["constraint"] = "false"
+        graph.edge(f"n{saver}", f"n{write}", _attributes=style)
+    _keep_updates_in_order(graph, picture)
     return graph.source

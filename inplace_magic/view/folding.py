@@ -39,7 +39,7 @@ class Picture:
     boxes: list[Box]
     box_of: dict[int, Box]
     edges: dict[tuple[int, int], bool]  # True if autograd has the edge
-    stale: list[tuple[int, int, str]]  # the write, the node that saved, and a label
+    stale: list[tuple[int, int, str]]  # the write, the node that saved, and a verb
     faulty: set[int]
     main_file: str | None
 
@@ -235,5 +235,5 @@ def _mark_findings(picture: Picture, report: Report) -> None:
             picture.faulty.add(write.id)
         if saved is not None:
             is_silent = finding.kind is Kind.SILENT_OVERWRITE
-            label = "changed what this saved" if is_silent else "overwrote what this saved"
+            label = "changed" if is_silent else "overwrote"
             picture.stale.append(((write or saved).id, saved.id, label))

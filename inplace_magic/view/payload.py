@@ -142,7 +142,8 @@ def first_step(report: Report) -> int:
             if mark.role == role and mark.place.clock in by_clock:
                 return by_clock[mark.place.clock]
     changing = [number for number, step in enumerate(steps) if step.changes]
-    writing = [n for n in changing if any(c.kind == "written" for c in steps[n].changes)]
+    drawn = {node.clock for node in report.recording.graph if node.write and not node.is_group}
+    writing = [number for number, step in enumerate(steps) if step.clock in drawn]
     return writing[0] if writing else changing[-1] if changing else 0
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..model import Change, Region, TensorState
 
-MAX_ROWS = 8  # past this, the members of one model or container share a row
+MAX_ROWS = 6  # past this, the members of one model or container share a row
 MAX_CELLS = 32  # in a strip
 MAX_SHOWN_VALUES = 30_000  # in one view, which bounds its size
 _FAMILY = re.compile(r"(\w+)(\.state\[)?.*?(\.grad)?", re.DOTALL)
@@ -78,7 +78,7 @@ class Rows:
             if change.before.version is not None and change.after.version is not None
         }
         row = {"name": root + inner + (grad or ""), "kind": members[0].kind, "count": len(members)}
-        row["examples"] = [change.name for change in members[:3]]
+        row["examples"] = [change.name for change in members[:2]]
         if members[0].kind == "written" and rises:
             row["rise"] = f"+{min(rises)}" + (f" to +{max(rises)}" if len(rises) > 1 else "")
         return row

@@ -139,7 +139,9 @@ def _steps(content: Report) -> str:
 def verdict(advice: Advice) -> str:
     if advice.inplace:
         return "in place" if advice.safe else "in place, harmful"
-    return "safe in place" if advice.safe else "keep as is"
+    if not advice.safe:
+        return "keep as is"
+    return "safe in place" if advice.recommended or not advice.bytes_saved else "safe alone"
 
 
 def cost(profile: Profile) -> str:

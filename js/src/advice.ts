@@ -4,6 +4,7 @@ import type { Selection } from "./selection";
 
 const VERDICT_CLASSES: Record<string, string> = {
   "safe in place": "verified",
+  "safe alone": "saved",
   "keep as is": "shared",
   "in place": "written",
   "in place, harmful": "refused",

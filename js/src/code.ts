@@ -11,6 +11,8 @@ const TOKEN_CLASSES = ["comment", "string", "keyword", "number"];
 
 export function highlighted(line: string): HTMLElement {
   const element = h("span.source");
+  // A wrapped line goes on under its own indentation.
+  element.style.setProperty("--hang", `${Math.min(line.search(/\S|$/), 12) + 4}ch`);
   let end = 0;
   for (const match of line.matchAll(TOKEN)) {
     const kind = TOKEN_CLASSES[match.slice(1).findIndex(Boolean)];

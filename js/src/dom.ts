@@ -35,7 +35,9 @@ export function clickable(element: HTMLElement, action: () => void): HTMLElement
 
 /** Messages mark code with backticks. */
 export function prose(text: string): Child[] {
-  return text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+  return text
+    .split("`")
+    .map((part, index) => (index % 2 ? h("code", part) : part.replaceAll("->", "→")));
 }
 
 export function table(className: string, headings: string[], body: HTMLElement): HTMLElement {

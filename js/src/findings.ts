@@ -25,9 +25,11 @@ function sentence(label: string, ...content: (Node | string | false | null | und
 
 function fixBlock(fix: Fix, host: HTMLElement): HTMLElement {
   const lines = fix.diff.split("\n").slice(2, -1);
-  const diff = lines.map((line) =>
-    h(`.${{ "+": "added", "-": "removed", "@": "hunk" }[line[0] ?? ""] ?? ""}`, line),
-  );
+  const diff = lines.map((line) => {
+    const hunk = line.match(/^@@ -(\d+)(,0)?/);
+    if (hunk) return h(".hunk", `${hunk[2] ? "after " : ""}line ${hunk[1]}`);
+    return h(line.startsWith("+") ? ".added" : ".removed", line);
+  });
   const report = (control: HTMLElement, done: string, work: Promise<unknown>) =>
     work
       .catch(() => false)

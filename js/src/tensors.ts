@@ -64,9 +64,11 @@ function tensorRow(row: Row): HTMLElement {
     const rise = row.rise ? `, version ${row.rise}` : "";
     const rest = h("td.rest", `${row.count.toLocaleString("en")} tensors${rise}${examples}`);
     rest.setAttribute("colspan", "5");
-    return h("tr", h("td.name", row.name), h("td", kind), rest);
+    return h("tr", h("td.name.version", row.name), h("td", kind), rest);
   }
-  const shape = transition(row, (state) => (state[5] ? `[${state[5].join(", ")}]` : ""));
+  const shape = transition(row, (state) =>
+    state[5]?.length === 0 ? "scalar" : state[5] ? `[${state[5].join(", ")}]` : "",
+  );
   const isNewObject = row.before && row.after && row.before[1] !== row.after[1];
   const ids = transition(row, (state) => state[1]).textContent;
   const isChanged = row.changed?.length !== 0 || row.before?.[7] !== row.after?.[7];

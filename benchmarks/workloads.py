@@ -1,0 +1,83 @@
+"""The cells that the benchmarks run."""
+
+from typing import NamedTuple
+
+IMPORTS = "import torch; from torch import nn; import torch.nn.functional as F"
+
+
+class Workload(NamedTuple):
+    target: float  # watched time over plain time
+    setup: str
+    cell: str
+
+
+TRAIN = """
+for _ in range(3):
+    opt.zero_grad()
+    loss = F.cross_entropy(model(inputs), labels)
+    loss.backward()
+    opt.step()
+"""
+
+RESNET = """
+class Block(nn.Module):
+    def __init__(self, n_in, n_out, stride):
+        super().__init__()
+        self.conv1 = nn.Conv2d(n_in, n_out, 3, stride, 1, bias=False)
+        self.conv2 = nn.Conv2d(n_out, n_out, 3, 1, 1, bias=False)
+        self.bn1, self.bn2 = nn.BatchNorm2d(n_out), nn.BatchNorm2d(n_out)
+        self.relu = nn.ReLU(inplace=True)
+        self.skip = nn.Identity() if stride == 1 else nn.Sequential(
+            nn.Conv2d(n_in, n_out, 1, stride, bias=False), nn.BatchNorm2d(n_out))
+
+    def forward(self, x):
+        out = self.relu(self.bn1(self.conv1(x)))
+        out = self.bn2(self.conv2(out))
+        out += self.skip(x)
+        return self.relu(out)
+
+widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+model = nn.Sequential(
+    nn.Conv2d(3, 64, 7, 2, 3), nn.BatchNorm2d(64), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1),
+    *[Block(a, b, b // a) for a, b in zip(widths, widths[1:])],
+    nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10))
+opt = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+inputs, labels = torch.randn(8, 3, 64, 64), torch.randint(10, (8,))
+"""
+
+TRANSFORMER = """
+layer = nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+model = nn.Sequential(
+    nn.Embedding(1000, 256), nn.TransformerEncoder(layer, 4),
+    nn.Linear(256, 1000), nn.Flatten(0, 1))
+opt = torch.optim.AdamW(model.parameters(), lr=1e-4)
+inputs, labels = torch.randint(1000, (8, 64)), torch.randint(1000, (8 * 64,))
+"""
+
+SMALL = "w, x = (0.3 * torch.randn(8, 8)).requires_grad_(), torch.randn(4, 8)"
+
+TINY_LOOP = """
+for _ in range(2000):
+    h = (x @ w).tanh() * 2
+    h += 1
+    h.square().mean().backward()
+    with torch.no_grad():
+        w -= 0.01 * w.grad
+        w.grad.zero_()
+"""
+
+LONG_CHAIN = """
+h = x
+for _ in range(4000):
+    h = h @ w
+    h += x
+    h = h.tanh()
+h.sum().backward()
+"""
+
+WORKLOADS = {
+    "resnet": Workload(1.10, RESNET, TRAIN),
+    "transformer": Workload(1.10, TRANSFORMER, TRAIN),
+    "tiny_loop": Workload(3.0, SMALL, TINY_LOOP),
+    "long_chain": Workload(4.0, SMALL, LONG_CHAIN),
+}

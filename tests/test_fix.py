@@ -1,0 +1,113 @@
+"""`--fix`: a repair is verified only by running it, and trials leave the kernel alone."""
+
+import random
+
+import pytest
+import torch
+
+FIX = "--view none --fix"
+X = "x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)\n"
+
+
+def verified(finding):
+    return [fix for fix in finding.fixes if fix.verified]
+
+
+def test_making_the_error_vanish_is_not_enough(watched):
+    run = watched(X + "y = x.exp()  # grow\nv = y[1:]\nv += 1\ny.sum().backward()", FIX)
+    (fix,) = verified(run.finding)
+    assert "y = x.exp().clone()  # grow\n" in fix.cell and not fix.cell.startswith("%%")
+    assert "-y = x.exp()  # grow\n+y = x.exp().clone()  # grow\n" in fix.diff
+
+
+def test_q12_a_one_call_form(watched):
+    run = watched(X + "a = x * 2\ne = a * a\na[1] = a[1] + x[0]\n(e + a).sum().backward()", FIX)
+    cells = "".join(fix.cell for fix in verified(run.finding))
+    assert "a = a.clone()" in cells and "a = a.select_scatter(a[1] + x[0], 0, 1)" in cells
+
+
+def test_several_faults_get_one_repair(watched):
+    run = watched(X + "a = x.exp()\na += 1\nb = a.tanh()\nb *= 2\nb.sum().backward()", FIX)
+    first, second = (finding.fixes[0] for finding in run.alarms)
+    assert first is second and first.verified
+    assert "a = a + 1" in first.cell and "b = b * 2" in first.cell
+
+
+def test_a_fault_behind_a_refused_write_is_repaired_too(watched):
+    run = watched(X + "x += 1\ny = x.exp()\ny += 1\ny *= 2\ny.sum().backward()", FIX)
+    repaired = watched(verified(run.finding)[0].cell)
+    assert repaired.error is None
+    assert repaired.ns["x"].grad.tolist() == pytest.approx((2 * torch.tensor([2.0, 3, 4]).exp()).tolist())
+
+
+def test_a_repair_that_changes_the_computation_says_so(watched):
+    run = watched(
+        """
+        lstm, state = nn.LSTM(2, 2), None
+        opt = torch.optim.SGD(lstm.parameters(), lr=0.1)
+        for chunk in torch.randn(3, 4, 2):
+            out, state = lstm(chunk, state)
+            out.sum().backward(retain_graph=True)
+            opt.step()
+        """,
+        FIX,
+    )
+    fix = verified(run.finding)[0]
+    assert "part.detach() for part in state" in fix.cell and "earlier iterations" in fix.reason
+
+
+def test_trials_start_from_the_state_before_and_change_nothing(shell, watched):
+    shell.run_cell(
+        "import random; random.seed(1); net = nn.Linear(2, 2); h = net(torch.ones(2))\n"
+        "numbers = (n for n in range(1, 9)); runs = []"
+    )
+    run = watched(
+        """
+        runs.append(1)
+        assert next(numbers) == 1 and random.random() == random.Random(1).random()
+        y = (h * torch.rand(2)).exp()
+        y += 1
+        %time y.sum().backward()
+        """,
+        FIX,
+    )
+    assert verified(run.finding) and run.ns["runs"] == [1] and run.ns["net"].bias.grad is None
+    assert next(run.ns["numbers"]) == 2
+    expected = random.Random(1)
+    assert [expected.random(), expected.random()][1] == random.random()
+
+
+def test_a_line_in_another_cell_is_unverified(shell, watched):
+    shell.run_cell("def f(t):\n    y = t.exp()\n    y += 1\n    return y", store_history=True)
+    fix = watched(X + "f(x).sum().backward()", FIX).finding.fixes[0]
+    assert not fix.verified and "not in this cell" in fix.reason and "+    y = y + 1" in fix.diff
+
+
+@pytest.mark.parametrize(
+    ("in_trial", "reason"),
+    [("time.sleep(60)", "trial_seconds"), ("os._exit(1)", "died"), ("1 / 0", "ZeroDivisionError")],
+)
+def test_a_trial_that_cannot_finish_gives_its_reason(shell, watched, in_trial, reason):
+    shell.run_cell("import os, time; kernel = os.getpid()")
+    shell.run_line_magic("config", f"AutogradWatch.trial_seconds = {1 if 'sleep' in in_trial else 60}")
+    run = watched(f"{X}if os.getpid() != kernel: {in_trial}\ny = x.exp()\ny += 1", FIX)
+    assert not verified(run.finding) and reason in run.finding.fixes[0].reason
+
+
+def test_ctrl_c_stops_the_trials(shell, watched):
+    shell.run_cell("import os, signal, time; kernel = os.getpid()")
+    interrupt = "os.kill(kernel, signal.SIGINT); time.sleep(60)"
+    run = watched(f"{X}if os.getpid() != kernel: {interrupt}\ny = x.exp()\ny += 1", FIX)
+    assert run.error is None and "interrupted" in run.finding.fixes[0].reason
+
+
+def test_shared_memory_is_not_put_at_risk(shell, watched):
+    shell.run_cell("counter = torch.zeros(1).share_memory_()")
+    run = watched(X + "counter += 1\ny = x.exp()\ny += 1", FIX)
+    assert run.ns["counter"].item() == 1 and "shared memory" in run.finding.fixes[0].reason
+
+
+def test_no_trial_runs_unless_asked(watched, tmp_path):
+    log = tmp_path / "log"
+    run = watched(f"{X}with open({str(log)!r}, 'a') as file: file.write('.')\ny = x.exp()\ny += 1")
+    assert log.read_text() == "." and run.finding.fixes == []

@@ -1,0 +1,88 @@
+"""Generated programs of ops, views, aliases and writes, with PyTorch as the oracle."""
+
+import contextlib
+import os
+
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import inplace_magic
+
+START = """\
+a = torch.tensor([[0.3, -0.7], [1.1, 0.4]], dtype=torch.float64, requires_grad=True)
+b = torch.tensor([[-0.2, 0.9], [0.6, -1.3]], dtype=torch.float64, requires_grad=True)
+t0, t1, t2 = a * 1.5, b + 0.1, torch.tensor([[0.5, 1.5], [-0.8, 0.2]], dtype=torch.float64)
+"""
+VALUES = [
+    *("{0}.exp()", "{0}.sin()", "{0}.tanh()", "{0}.relu()", "{0} * {1}", "{0} + {1}", "{0} @ {1}"),
+    *("{0}.clone()", "{0} * a", "{0}[0] * {1}", "{0}.softmax(0)", "{0}[:, :1].cos() + {1}"),
+]
+ALIASES = ["{0}", "{0}.t()", "{0}[:]", "{0}.view_as({1})", "{0}.detach()", "{0}.data"]
+WRITES = [
+    *("{0} += 0.5", "{0}.mul_(0.7)", "{0}[0] = 0.25", "{0}[1] *= 1.5", "{0}.tanh_()"),
+    *("{0}[0].sin_()", "{0}.add_({1}.clone())", "{0}[:, 1].mul_({1}[0].clone())"),
+    *("{0}.detach().sub_(0.2)", "with torch.no_grad(): {0} *= 1.3"),
+]
+SILENT_WRITES = [
+    *("{0}.data.add_(0.4)", "{0}.data[0] *= 1.7", "{0}.data[1, 1] = 0.9", "a.data.mul_(1.2)"),
+    *("{0}.detach().numpy()[0, 1] += 0.6", "{0}.data.add_(0.0)"),
+]
+ENDINGS = [
+    "{loss}.backward()\ngrads = a.grad, b.grad",
+    "grads = torch.autograd.grad({loss}, [b], allow_unused=True)",
+    "{loss}.backward(inputs=[a])\ngrads = (a.grad,)",
+]
+EXAMPLES = int(os.environ.get("EXAMPLES", 300))
+
+
+@st.composite
+def programs(draw):
+    names, lines = ["t0", "t1", "t2"], []
+    pools = draw(st.sampled_from([[WRITES], [SILENT_WRITES] * 2, [WRITES, SILENT_WRITES]]))
+    for _ in range(draw(st.integers(2, 9))):
+        pool = draw(st.sampled_from([VALUES, VALUES, ALIASES, *pools]))
+        line = draw(st.sampled_from(pool)).format(*(draw(st.sampled_from(names[::-1])) for _ in "01"))
+        if pool in (VALUES, ALIASES):
+            names.append(f"t{len(names)}")
+            line = f"{names[-1]} = {line}"
+        lines.append(line)
+    terms = [name for name in names if draw(st.booleans())] + names[-1:]
+    loss = f"(({' + '.join(terms)} + a + b) * torch.tensor([[1.0, 2.3], [3.7, 5.9]])).sum()"
+    return START + "\n".join(lines) + "\n" + draw(st.sampled_from(ENDINGS)).format(loss=loss)
+
+
+def run(program, context):
+    namespace, error = {"torch": torch}, None
+    with context as entered:
+        try:
+            exec(program, namespace)
+        except RuntimeError as caught:
+            error = str(caught)
+    return namespace, error, entered
+
+
+def contents(namespace):
+    tensors = {name: value for name, value in namespace.items() if torch.is_tensor(value)}
+    grads = [grad if grad is None else grad.tolist() for grad in namespace.get("grads", ())]
+    return repr(({name: (t.tolist(), t._version) for name, t in tensors.items()}, grads))
+
+
+@settings(max_examples=EXAMPLES)
+@given(programs(), st.sampled_from([1000, 0]))
+def test_watching_changes_nothing_and_errors_are_exact(program, max_steps):
+    plain, plain_error, _ = run(program, contextlib.nullcontext())
+    watched, error, trace = run(program, inplace_magic.watch(max_steps=max_steps))
+    assert (contents(watched), error) == (contents(plain), plain_error)
+
+    errors = {finding.kind for finding in trace.findings if finding.severity == "error"}
+    assert ("saved-overwritten" in errors) == ("modified by an inplace" in (error or ""))
+    if error is None:
+        copying = torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy)
+        right, _, _ = run(program, copying)
+        pairs = zip(plain["grads"], right["grads"], strict=True)
+        differs = any(
+            grad is not None and not torch.allclose(grad, good, rtol=1e-11, atol=1e-13, equal_nan=True)
+            for grad, good in pairs
+        )
+        assert ("silent-overwrite" in errors) == differs

@@ -1,0 +1,171 @@
+"""The drawing, its size, and users' text in it."""
+
+import json
+import re
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.workloads import WORKLOADS
+from inplace_magic.model import Region, TensorState
+from inplace_magic.view import layout
+from inplace_magic.view.drawing import DrawingLimits, draw
+from inplace_magic.view.rows import Rows, strip
+
+VIEW_WRITE = """
+x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+y = x.exp()
+v = y[1:]
+v += 1
+y.sum().backward()
+"""
+
+
+def shapes(svg):
+    """Each node's and edge's classes and text, by id."""
+    groups = ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}g")
+    return {
+        group.get("id"): (group.get("class").split(), " ".join("".join(group.itertext()).split()))
+        for group in groups
+        if group.get("class").split()[0] in ("node", "edge")
+    }
+
+
+def having(svg, *classes):
+    return [text for found, text in shapes(svg).values() if set(classes) <= set(found)]
+
+
+def reaches(svg, start, goal):
+    drawn = shapes(svg)
+    edges = [key[1:].split("-") for key in drawn if re.fullmatch(r"e\d+-\d+", key)]
+    seen = {key[1:] for key, (_, text) in drawn.items() if key[0] == "n" and start in text}
+    for _ in edges:
+        seen |= {target for source, target in edges if source in seen}
+    return any(goal in drawn[f"n{node}"][1] for node in seen)
+
+
+def test_a_write_through_a_view_reaches_its_base_and_the_loss(watched):
+    svg = watched(VIEW_WRITE).trace.to_svg()
+    assert having(svg, "inplace") == ["v += … y · v1 · CopySlices [3] · line 5"]
+    assert len(having(svg, "edge", "stale")) == 1
+    assert reaches(svg, "SliceBackward0", "SumBackward0")
+
+
+def test_unrecorded_writes_are_drawn_dashed(watched):
+    trace = watched("x = torch.ones(3)\nv = x[:2]\nv += 1\ny = x * 2").trace
+    assert len(having(trace.to_svg(), "inplace", "unrecorded")) == 1
+    assert reaches(trace.to_svg(), "v +=", "y · v0") and "dashed" in trace.to_dot()
+
+
+def test_resnet_shows_every_in_place_op(shell, watched):
+    workload = WORKLOADS["resnet"]
+    shell.run_cell(workload.setup)
+    trace = watched(workload.cell).trace
+    in_place = having(trace.to_svg(), "inplace")
+    assert sum("ReluBackward0" in text for text in in_place) == 17
+    assert sum("out +=" in text for text in in_place) == 8
+    assert trace.findings == [] and trace.gaps == []
+    assert max(len(Rows().of(step.changes)) for step in trace.steps) <= 10
+
+
+def test_a_five_line_cell_is_small_and_self_contained(watched):
+    output = watched(VIEW_WRITE).trace._repr_mimebundle_()
+    assert len(json.dumps(output)) < 150_000
+    assert '<img alt="The autograd graph"' in output["text/html"]
+    assert not re.search(r"https?://|@import", output["text/html"])
+
+
+def test_a_long_loop_is_folded(watched):
+    trace = watched("""
+        cell, h = nn.RNNCell(8, 8), torch.zeros(4, 8)
+        for x in torch.randn(1000, 4, 8):
+            h = cell(x, h)
+        h.sum().backward()
+    """).trace
+    assert "× 1,000" in trace.to_svg() and len(having(trace.to_svg(), "node")) < 20
+    assert len(trace.to_html()) < 1_000_000
+    opened = draw(trace._report, DrawingLimits(), frozenset({"loop:0"}))
+    assert "× 999" in opened.svg
+
+
+def test_a_deep_model_is_grouped_by_module_and_opens(watched):
+    trace = watched("""
+        net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 12)
+        net.layers[3].dropout1.inplace = True
+        net(torch.randn(2, 5, 8)).sum().backward()
+    """).trace
+    assert len(trace.to_html()) < 1_000_000 and len(having(trace.to_svg(), "node")) <= 150
+    small = DrawingLimits(max_nodes=40)
+    folded = having(draw(trace._report, small).svg, "folded")
+    assert len(folded) == 12 and [" 1 write" in text for text in folded].count(True) == 1
+    opened = draw(trace._report, small, frozenset({"module:net.layers.3"})).svg
+    assert "net.layers.3.dropout1" in opened and "net.layers.4.dropout1" not in opened
+
+
+def test_long_straight_code_keeps_its_finding_in_view(watched):
+    body = ["h = (h * w).tanh()"] * 400
+    body[200] += "; h += 1"
+    trace = watched("\n".join(["w = torch.ones(2, requires_grad=True); h = w * 1", *body])).trace
+    assert len(having(trace.to_svg(), "node")) < 150 and having(trace.to_svg(), "faulty")
+
+
+def test_users_text_stays_text(watched):
+    run = watched(r"""
+        key = '</script><b a="1">&amp;\\N\x01`{é}'
+        d = {key: torch.ones(2, requires_grad=True) * 2}  # <!-- </script><img src=x>
+        d[key] += 1
+    """)
+    name = f"d[{run.ns['key']!r}]"
+    assert any(name in text for text in having(run.trace.to_svg(), "node"))
+    for page in (run.trace.to_html(), run.trace._repr_mimebundle_()["text/html"]):
+        assert page.count("</script>") == 1 and "<!--" not in page and "<b a=" not in page
+
+
+def test_json_is_strict(watched):
+    trace = watched("x = torch.tensor([float('nan'), float('inf')])\nc = torch.tensor([1j])").trace
+    content = json.loads(trace.to_json(), parse_constant=pytest.fail)
+    assert content["format_version"] == 1
+    assert content["steps"][0]["changes"][0]["after"]["values"] == ["nan", "inf"]
+
+
+def test_without_dot_the_bundled_graphviz_draws(watched, monkeypatch):
+    monkeypatch.setattr(layout.shutil, "which", lambda name: None)
+    assert len(having(watched(VIEW_WRITE).trace.to_svg(), "inplace")) == 1
+
+
+def test_without_any_graphviz_the_rest_is_shown(watched, monkeypatch):
+    monkeypatch.setattr(layout.shutil, "which", lambda name: None)
+    monkeypatch.setattr(sys, "executable", "/no/such/python")
+    trace = watched(VIEW_WRITE).trace
+    assert "apt install graphviz" in trace.to_html() and "overwrote" in trace.to_html()
+    with pytest.raises(RuntimeError, match="Graphviz"):
+        trace.to_svg()
+
+
+def test_layout_has_a_time_limit():
+    with pytest.raises(layout.LayoutError, match="layout_seconds"):
+        layout.to_svg("digraph { a -> b }", 1e-6)
+
+
+def test_the_widget_step_stays_in_range(watched):
+    widget = watched(VIEW_WRITE).trace.widget
+    assert widget.step == 3
+    widget.step = 99
+    assert widget.step == 4
+    widget.step = -2
+    assert widget.step == 3
+
+
+@given(st.integers(0, 3), st.integers(1, 3), st.integers(0, 5), st.booleans())
+def test_the_strip_marks_the_elements_that_a_view_covers(start, step, column, whole_rows):
+    import torch
+
+    base = torch.arange(24).view(4, 6)
+    view = base[start::step] if whole_rows else base[start::step, column]
+    region = Region(view.storage_offset(), tuple(view.shape), view.stride(), 8)
+    state = TensorState(0, 0, 0, True, False, None, None, "", "", None, 1, 24 * 8, region)
+    covered = [index for index, cell in enumerate(strip(state, None)) if cell == "o"]
+    assert covered == view.flatten().tolist()
