@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
-import runpy
 import sys
+import types
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from .record.limits import Limits
@@ -44,18 +45,19 @@ def _show_progress(line: str) -> None:
     print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _print_as_python_would(error: BaseException) -> None:
-    entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_globals.get("__name__") == "runpy":
-        entry = entry.tb_next
-    sys.excepthook(type(error), error.with_traceback(entry), entry)
+def _run_as_main(script: Path) -> None:
+    """`runpy` would put `__main__` and `sys.argv` back before the script's `atexit` hooks run."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = os.path.abspath(script)
+    module.__loader__ = SourceFileLoader("__main__", module.__file__)
+    exec(compile(script.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
 
 
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
     script = Path(options.script)
-    if not script.exists():
+    if not script.is_file():
         parser.error(f"cannot open {options.script}: no such file")
     try:
         path = None if options.save is None else _report_path(options.save)
@@ -72,7 +74,7 @@ def main() -> None:
     failure: BaseException | None = None
     session.start()
     try:
-        runpy.run_path(options.script, run_name="__main__")
+        _run_as_main(script)
     except BaseException as error:
         failure = error
     if os.getpid() == process:  # and not a child that the script forked
@@ -82,7 +84,7 @@ def main() -> None:
         sys.stdout.flush()
         print("\r\x1b[K" * interactive, end="", file=sys.stderr)
         if failure is not None and not is_exit:
-            _print_as_python_would(failure)
+            sys.excepthook(type(failure), failure, failure.__traceback__)
             sys.excepthook = lambda *_: None  # raising it again gives Python's own exit status
         label = f"inplace_magic, rank {_rank()}" if _rank() else "inplace_magic"
         sys.stderr.write(f"\n{label}: {text.diagnosis(trace._report)}\n")

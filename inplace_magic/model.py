@@ -175,6 +175,7 @@ class Source:
     filename: str
     cell: str | None
     lines: tuple[str, ...]
+    shift: int = 0  # blank lines at the top, which the editor counts and IPython does not
 
 
 @dataclass(slots=True)

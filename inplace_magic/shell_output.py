@@ -90,11 +90,12 @@ class CellSources:
         lines = [line.rstrip("\r\n") for line in linecache.getlines(filename)]
         history = self._shell.history_manager.input_hist_raw
         typed = history[number].splitlines() if number and number < len(history) else []
-        typed = typed[blank_lines_at_top(typed) :]
-        # What was typed reads better than `get_ipython().run_line_magic(...)`.
-        same_cell = 0 < len(typed) <= len(lines) and any(map(str.__eq__, typed, lines))
+        shift = blank_lines_at_top(typed)
         label = "an earlier cell" if number is None else f"In[{number}]"
-        return Source(filename, label, tuple(typed if same_cell else lines))
+        # What was typed reads better than `get_ipython().run_line_magic(...)`.
+        if len(typed) - shift <= len(lines) and any(map(str.__eq__, typed[shift:], lines)):
+            return Source(filename, label, tuple(typed), shift)
+        return Source(filename, label, tuple(lines))
 
 
 def show_as_plain_error(shell: Any, error: BaseException) -> None:

@@ -13,7 +13,9 @@ import urllib.request
 
 import nbformat
 
-SETUP = "%load_ext inplace_magic\nimport torch\nfrom torch import nn\nimport torch.nn.functional as F"
+SETUP = (
+    "%load_ext inplace_magic\nimport torch\nfrom torch import nn\nimport torch.nn.functional as F"
+)
 TIMEOUT_MS = 90_000
 
 
@@ -140,5 +142,7 @@ class Notebook:
 
     def theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
-        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']")
+        self.page.wait_for_selector(
+            f"body[data-jp-theme-name='JupyterLab {name}']", state="attached"
+        )
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")

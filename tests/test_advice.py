@@ -44,7 +44,9 @@ def test_q14_the_grid(shell, watched, before):
         advice = rows[f"{name}.2"]
         assert advice.safe == (grad is not None and torch.allclose(grad, right, atol=1e-4)), name
         if advice.safe:
-            assert advice.bytes_saved == pytest.approx(out_of_place - in_place, rel=0.1, abs=64), name
+            assert advice.bytes_saved == pytest.approx(out_of_place - in_place, rel=0.1, abs=64), (
+                name
+            )
 
 
 @pytest.mark.parametrize(

@@ -84,10 +84,14 @@ def test_a_saved_notebook_steps_with_no_kernel(browser, server, app):
     notebook.page.close()
     server.stop_kernels()
 
-    server.configure("notebook-extension/tracker", autoStartDefaultKernel=False, windowingMode="none")
+    server.configure(
+        "notebook-extension/tracker", autoStartDefaultKernel=False, windowingMode="none"
+    )
     reopened = Notebook(browser, server, name, app)
     viewer = reopened.viewer(1)
     server.stop_kernels()
+    dialog = reopened.page.locator(".jp-Dialog")  # Notebook 7 asks which kernel to start
+    reopened.page.add_locator_handler(dialog, lambda: dialog.locator(".jp-mod-reject").click())
     viewer.get_by_label("Previous step").click()
     at_step(viewer, 3)
     expect(viewer.locator(".node.inplace")).to_have_count(1)

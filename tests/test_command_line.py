@@ -56,7 +56,10 @@ def test_a_script_runs_as_python_would_run_it(tmp_path):
         "sys.exit(helper.VALUE)"
     )
     arguments = "app/run.py", "--", "--save", "x", "-h"
-    plain, watched = python(tmp_path, *arguments), python(tmp_path, "-m", "inplace_magic", *arguments)
+    plain, watched = (
+        python(tmp_path, *arguments),
+        python(tmp_path, "-m", "inplace_magic", *arguments),
+    )
     assert (watched.returncode, watched.stdout) == (3, plain.stdout)
 
 

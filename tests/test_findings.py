@@ -15,7 +15,10 @@ def test_q5_a_function_wrote_its_argument(watched):
 
 def test_q7_a_leaf_write_shows_the_leaf_and_both_cures(watched):
     finding = watched(X + "x += 1").finding
-    assert [(m.role, m.place.location.lineno) for m in finding.marks] == [("made", 2), ("refused", 3)]
+    assert [(m.role, m.place.location.lineno) for m in finding.marks] == [
+        ("made", 2),
+        ("refused", 3),
+    ]
     assert "no_grad" in finding.suggestion and "x = x + 1" in finding.suggestion
 
 
@@ -113,7 +116,7 @@ def test_severity_follows_what_backward_needed(watched, ending, severities):
         ("y = x.exp()\nz = y * 2\nz.register_hook(lambda g:\n    y.add_(1) * 0 + g)\nz.sum().backward()", (3, 6, 7)),
         ("y = x * 1\nm = torch.tensor([2.0, 3.0])\ny[1:] *= m\nm += 1\ny.sum().backward()", (5, 6, 7)),
         ("y = x * 1\ni = torch.tensor([0])\ny.view(3)[i] = 0\ni += 1\ny.sum().backward()", (5, 6, 7)),
-        ("y = x * 1\ny.mul_(y[0])\ny.sum().backward()", (4, 4, 5)),
+        ("y = x * 1\ny.view(3).mul_(y)\ny.sum().backward()", (4, 4, 5)),
         ("x.sum().backward()\nz = (x * x.grad).sum()\nx.sum().backward()\nz.backward()", (4, 5, 6)),
         ("y = x * 1\nz = y.sin()\ny.detach().set_(torch.ones(3)); y.set_\nz.sum().backward()", (4, 5, 6)),
         ("from torch.utils.checkpoint import checkpoint\ny = x * 1\n"
@@ -165,7 +168,9 @@ def test_silent_only_if_the_gradient_changes(watched, cell, wrong):
 
 
 @pytest.mark.parametrize("reentrant", [True, False])
-@pytest.mark.parametrize(("changed", "wrong"), [("0.weight", True), ("0.bias", True), ("3.bias", False)])
+@pytest.mark.parametrize(
+    ("changed", "wrong"), [("0.weight", True), ("0.bias", True), ("3.bias", False)]
+)
 def test_a_checkpointed_block_is_run_with_later_values(watched, reentrant, changed, wrong):
     run = watched(f"""
         from torch.utils.checkpoint import checkpoint
@@ -193,7 +198,9 @@ def test_measuring_runs_no_hook_twice(watched):
 
 def test_the_budget_says_when_it_stopped_a_check(shell, watched):
     shell.run_line_magic("config", "AutogradWatch.copy_budget_mb = 0.5")
-    run = watched("y = torch.ones(2**18, requires_grad=True).exp()\ny.data += 1\ny.sum().backward()")
+    run = watched(
+        "y = torch.ones(2**18, requires_grad=True).exp()\ny.data += 1\ny.sum().backward()"
+    )
     assert run.trace.findings == [] and "budget" in run.trace.gaps[0]
     assert "harmful" not in str(run.trace)
 
@@ -211,7 +218,10 @@ def test_the_budget_says_when_it_stopped_a_check(shell, watched):
 def test_a_refused_write_shows_where_the_tensor_came_from(watched, cell, kind, origin):
     run = watched(X + cell)
     assert run.error and (run.finding.kind, lines(run.finding)) == (kind, (None, 4, 4))
-    assert (run.finding.marks[0].role, run.finding.marks[0].place.location.lineno) == ("made", origin)
+    assert (run.finding.marks[0].role, run.finding.marks[0].place.location.lineno) == (
+        "made",
+        origin,
+    )
 
 
 def test_across_cells(watched):

@@ -37,7 +37,9 @@ def test_a_fault_behind_a_refused_write_is_repaired_too(watched):
     run = watched(X + "x += 1\ny = x.exp()\ny += 1\ny *= 2\ny.sum().backward()", FIX)
     repaired = watched(verified(run.finding)[0].cell)
     assert repaired.error is None
-    assert repaired.ns["x"].grad.tolist() == pytest.approx((2 * torch.tensor([2.0, 3, 4]).exp()).tolist())
+    assert repaired.ns["x"].grad.tolist() == pytest.approx(
+        (2 * torch.tensor([2.0, 3, 4]).exp()).tolist()
+    )
 
 
 def test_a_repair_that_changes_the_computation_says_so(watched):
@@ -89,7 +91,9 @@ def test_a_line_in_another_cell_is_unverified(shell, watched):
 )
 def test_a_trial_that_cannot_finish_gives_its_reason(shell, watched, in_trial, reason):
     shell.run_cell("import os, time; kernel = os.getpid()")
-    shell.run_line_magic("config", f"AutogradWatch.trial_seconds = {1 if 'sleep' in in_trial else 60}")
+    shell.run_line_magic(
+        "config", f"AutogradWatch.trial_seconds = {1 if 'sleep' in in_trial else 60}"
+    )
     run = watched(f"{X}if os.getpid() != kernel: {in_trial}\ny = x.exp()\ny += 1", FIX)
     assert not verified(run.finding) and reason in run.finding.fixes[0].reason
 

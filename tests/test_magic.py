@@ -71,7 +71,9 @@ def test_same_traceback(shell, capsys, cell):
 def test_warnings_point_at_the_users_line(watched):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        run = watched("x = torch.ones(2)\nF.mse_loss(x[:, None], x)\nfrom_c = (x.requires_grad_() * 2).grad")
+        run = watched(
+            "x = torch.ones(2)\nF.mse_loss(x[:, None], x)\nfrom_c = (x.requires_grad_() * 2).grad"
+        )
     cell = run.trace.steps[0].location.filename
     assert [(w.filename, w.lineno) for w in caught] == [(cell, 3), (cell, 4)]
 
@@ -183,7 +185,9 @@ def test_save(watched, tmp_path, suffix):
     path = tmp_path / f"my trace.{suffix}"
     watched(BROKEN, f"--view none --save '{path}'")
     text = path.read_text(encoding="utf-8")
-    assert text.startswith({"html": "<!doctype", "svg": "<svg", "dot": "digraph", "json": "{"}[suffix])
+    assert text.startswith(
+        {"html": "<!doctype", "svg": "<svg", "dot": "digraph", "json": "{"}[suffix]
+    )
     assert suffix != "json" or json.loads(text)["findings"][0]["write"]["lineno"] == 4
 
 
@@ -224,12 +228,14 @@ def test_an_exception_that_leaves_watch_carries_the_diagnosis():
 
 
 def test_watch_nests(watched):
-    run = watched(dedent("""
+    run = watched(
+        dedent("""
         import inplace_magic
         x = torch.ones(1)
         with inplace_magic.watch() as inner:
             x += 1
         x += 2
-    """))
+    """)
+    )
     assert [step.location.lineno for step in run.ns["inner"].steps if step.changes] == [5]
     assert run.changes(6)["x"].after.values == (4,) and run.trace.check() is None

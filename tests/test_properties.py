@@ -42,7 +42,9 @@ def programs(draw):
     pools = draw(st.sampled_from([[WRITES], [SILENT_WRITES] * 2, [WRITES, SILENT_WRITES]]))
     for _ in range(draw(st.integers(2, 9))):
         pool = draw(st.sampled_from([VALUES, VALUES, ALIASES, *pools]))
-        line = draw(st.sampled_from(pool)).format(*(draw(st.sampled_from(names[::-1])) for _ in "01"))
+        line = draw(st.sampled_from(pool)).format(
+            *(draw(st.sampled_from(names[::-1])) for _ in "01")
+        )
         if pool in (VALUES, ALIASES):
             names.append(f"t{len(names)}")
             line = f"{names[-1]} = {line}"
@@ -82,7 +84,8 @@ def test_watching_changes_nothing_and_errors_are_exact(program, max_steps):
         right, _, _ = run(program, copying)
         pairs = zip(plain["grads"], right["grads"], strict=True)
         differs = any(
-            grad is not None and not torch.allclose(grad, good, rtol=1e-11, atol=1e-13, equal_nan=True)
+            grad is not None
+            and not torch.allclose(grad, good, rtol=1e-11, atol=1e-13, equal_nan=True)
             for grad, good in pairs
         )
         assert ("silent-overwrite" in errors) == differs

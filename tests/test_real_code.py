@@ -27,11 +27,15 @@ PROGRAMS = {
     ),
     "offloading": ("with torch.autograd.graph.save_on_cpu(): out = net(x)" + ENDING, None),
     "double backward": (
-        "(out,) = torch.autograd.grad(net(x.requires_grad_()).sum(), x, create_graph=True)" + ENDING,
+        "(out,) = torch.autograd.grad(net(x.requires_grad_()).sum(), x, create_graph=True)"
+        + ENDING,
         None,
     ),
     "func": ("result = torch.func.jacrev(lambda t: (t * 2).sin_())(x[0])", "torch.func"),
-    "compile": ("out = torch.compile(net, backend='aot_eager', fullgraph=True)(x)" + ENDING, "compile"),
+    "compile": (
+        "out = torch.compile(net, backend='aot_eager', fullgraph=True)(x)" + ENDING,
+        "compile",
+    ),
     "script": ("out = torch.jit.script(net)(x)" + ENDING, "TorchScript"),
     "trace": ("out = torch.jit.trace(net.eval(), x)(x)" + ENDING, "tracing"),
     "workers": (
@@ -138,7 +142,7 @@ def test_same_result(shell, watched, name, max_steps):
     assert run.alarms == []
     blind = [text for text in run.trace.gaps if text.startswith("Could not see")]
     assert any(gap in text for text in blind) if gap else blind == []
-    assert "</svg>" in run.trace.to_html()
+    assert "</svg>" in run.trace.to_svg()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -138,6 +138,8 @@ class Calls:
             if live.sequence_nr >= call.first_number and live.shown is not None:
                 target.node = live
                 call.node = call.node or live
+                if base is not None and not is_protected_view(target.tensor):
+                    self._nodes.read(target.tensor.grad_fn, call)  # the write has just rebuilt it
 
     def _read_output(self, call: Call, output: Tensor, made_nodes: bool) -> None:
         for argument in call.args if output is call.result and not call.kwargs else call.inputs:

@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections.abc import Mapping
-from itertools import count
-from types import FrameType
+from itertools import count, pairwise
+from types import CodeType, FrameType
 from typing import Any
 
 from .position import function_name
 
-# Before Python 3.13, reading `f_locals` rewrites the very dict that these builtins hand out.
-_SEES_OWN_LOCALS = frozenset({"locals", "vars", "exec", "eval"})
+SNAPSHOTS_LOCALS = sys.version_info < (3, 13)
 _tokens = count(1)
+
+
+def sees_own_locals(code: CodeType) -> bool:
+    """Before Python 3.13, reading `f_locals` rewrites the very dict that `locals()` hands out."""
+    if not SNAPSHOTS_LOCALS or {"locals", "vars"}.isdisjoint(code.co_names):
+        return False
+    return any(
+        load.opname == "LOAD_GLOBAL" and load.argval in ("locals", "vars") and "CALL" in use.opname
+        for load, use in pairwise(dis.get_instructions(code))
+    )
 
 
 class Namespace:
     __slots__ = ("frame", "function", "is_global", "mapping", "scanned", "token", "was_read")
 
-    def __init__(self, frame: FrameType, is_global: bool) -> None:
+    def __init__(self, frame: FrameType, is_global: bool, is_private: bool = False) -> None:
         self.is_global = is_global
         self.function = None if is_global else function_name(frame.f_code)
         self.token = id(frame.f_globals) if is_global else next(_tokens)
         self.mapping: Mapping[str, Any] = frame.f_globals if is_global else {}
-        readable = not is_global and (
-            frame.f_code.co_name == "<module>" or _SEES_OWN_LOCALS.isdisjoint(frame.f_code.co_names)
-        )
-        self.frame = frame if readable else None
+        self.frame = None if is_global or is_private else frame
         self.scanned = False
         self.was_read = False
 

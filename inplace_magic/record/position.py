@@ -15,6 +15,7 @@ class Site:
     """A line, reached by one chain of calls. A loop revisits its sites, so they stay few."""
 
     in_library = False
+    shift = 0  # from the line numbers of `code` to those of `location`
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class Site:
         if child is None:
             modules = (*self.modules, owner)
             child = Site(self.code, self.location, self.statement, self.caller, modules)
-            child.in_library = True
+            child.in_library, child.shift = True, self.shift
             self.children[key] = child
         return child
 
@@ -90,7 +91,7 @@ def _line_place(site: Site, offset: int) -> Place:
         line, end_line, column, end_column = start
         span = None
         if not (line is None or end_line is None or column is None or end_column is None):
-            span = Span(line, column, end_line, end_column)
+            span = Span(line + site.shift, column, end_line + site.shift, end_column)
         owner = site.modules[-1] if site.modules else None
         place = Place(site.location, span, function_name(site.code), (), owner, site.in_library)
         site.children[offset] = place

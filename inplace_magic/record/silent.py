@@ -131,6 +131,9 @@ class NodeCheck:
         replayed = [save for save in self._changed if save.is_replayed]
         if replayed:
             self._report_unmeasured(replayed)
+        if any(save.is_replayed and has_changed(save) for save in live.saves):
+            # What the block made itself is recomputed differently, whatever else wrote it.
+            direct = [save for save in direct if save.listening]
         if not direct:
             return
         if isinstance(self._node, CustomNode) or any(id(s.holder) not in recomputed for s in held):

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from ..model import Span
 from .paths import Access, Link, Path
 
 _ADDING_METHODS = {"append", "appendleft", "add", "insert", "extend", "setdefault"}
@@ -40,7 +39,7 @@ class Statement:
     arguments: list[Path] = field(default_factory=list)
     keepers: list[Path] = field(default_factory=list)  # where a value is put
     kept: list[Path] = field(default_factory=list)  # a bare name that is put there
-    value: Span | None = None  # what is assigned or returned
+    value_end: tuple[int | None, int | None] | None = None  # of what is assigned or returned
 
 
 class StatementTable:
@@ -130,10 +129,6 @@ def _read(nodes: list[ast.AST]) -> Statement:
     return statement
 
 
-def _span(node: ast.expr) -> Span:
-    return Span(node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0)
-
-
 def _link(node: ast.Attribute | ast.Subscript) -> Link:
     if isinstance(node, ast.Attribute):
         return Access.ATTRIBUTE, node.attr
@@ -177,9 +172,9 @@ class _Mentions:
             case ast.Assign(targets=targets, value=value):
                 statement.keepers += [path for target in targets for path in _bare_paths(target)]
                 statement.kept += _bare_paths(value)
-                statement.value = _span(value)
+                statement.value_end = value.end_lineno, value.end_col_offset
             case ast.Return(value=ast.expr() as value):
-                statement.value = _span(value)
+                statement.value_end = value.end_lineno, value.end_col_offset
             case ast.ImportFrom(names=names):
                 statement.stores += [Path(a.asname or a.name, ()) for a in names]
         pending = _header(node)[::-1]  # a stack, since expressions can nest past recursion's limit

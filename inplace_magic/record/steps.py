@@ -62,7 +62,7 @@ class StepLog:
         step = Step(
             location_in(activation.info.source, statement.lineno),
             [],
-            statement.end_lineno,
+            statement.end_lineno + activation.info.source.shift,
             activation.depth,
             function_name(activation.frame.f_code),
             iterations(moment.turn),
@@ -194,7 +194,12 @@ class StepLog:
                     unexplained.append((tensor, before.version))
         own = {path.root for path in (*statement.stores, *statement.updates)}
         current.step.changes.sort(
-            key=lambda c: (bool(c.scope), bool(c.via), c.name not in own, c.name.endswith(".grad") and c.name or "")
+            key=lambda c: (
+                bool(c.scope),
+                bool(c.via),
+                c.name not in own,
+                c.name.endswith(".grad") and c.name or "",
+            )
         )
         current.step.graph_size = len(self._graph.nodes)
         self.steps.append(current.step)

@@ -159,7 +159,9 @@ def active_unpack_hook() -> Any:
 
 @cache
 def is_ordinary(tensor_type: type) -> bool:
-    """False for subclasses that run Python code of their own for every op."""
+    """False for lazy parameters, and subclasses that run their own Python code for every op."""
+    if issubclass(tensor_type, torch.nn.parameter.UninitializedTensorMixin):
+        return False
     return getattr(tensor_type, "__torch_dispatch__", None) is Tensor.__torch_dispatch__
 
 

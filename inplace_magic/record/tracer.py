@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
 from ..model import Owner, Source
-from .namespaces import Namespace
+from .namespaces import SNAPSHOTS_LOCALS, Namespace, sees_own_locals
 from .position import Moment, Site, Spot, Turn
 from .statements import Statement, StatementTable, statement_table
 from .torch_private import Landmark, landmark
@@ -23,7 +23,6 @@ _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _YIELD = dis.opmap["YIELD_VALUE"]
 _RESUME = dis.opmap["RESUME"]
-_SNAPSHOTS_LOCALS = sys.version_info < (3, 13)
 next_clock = count(1).__next__
 
 Leave = Callable[[Any, BaseException | None], None]
@@ -42,6 +41,7 @@ class UserCode(NamedTuple):
     local_names: frozenset[str]
     is_comprehension: bool
     is_lambda: bool
+    sees_own_locals: bool
 
 
 class Activation:
@@ -78,7 +78,7 @@ class Activation:
         self.globals = tracer.globals_of(frame)
         is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
         has_locals = is_function or frame.f_locals is not frame.f_globals
-        self.locals = Namespace(frame, is_global=False) if has_locals else self.globals
+        self.locals = Namespace(frame, False, info.sees_own_locals) if has_locals else self.globals
         self.turn = self.base_turn = outer.turn if outer else None
         self.clock = outer.clock if outer else 0
         self.first_clock = next_clock()
@@ -129,13 +129,14 @@ class Activation:
             statement = info.table.at(lineno)
         location = location_in(info.source, lineno)
         site = self.sites[lineno] = Site(code, location, statement, self.caller, self.modules)
+        site.shift = info.source.shift
         return site
 
     def on_line(self, lineno: int) -> None:
         tracer = self.tracer
         site = self.sites.get(lineno) or self._new_site(lineno)
         statement, previous = site.statement, self.statement
-        if _SNAPSHOTS_LOCALS and self.locals.was_read:
+        if SNAPSHOTS_LOCALS and self.locals.was_read:
             self.locals.variables()  # or the last snapshot would keep old tensors alive
         if (statement is previous and not statement.is_one_line_loop) or self.info.is_comprehension:
             tracer.moment = self.moment = Moment(site, self.turn, self.clock)
@@ -154,7 +155,7 @@ class Activation:
                 turn = Turn(statement, turn.index + 1, turn.outer)
             else:
                 turn = Turn(statement, 1, turn)
-        last_line = self.moment.site.location.lineno if self.moment else 0
+        last_line = self.moment.site.statement.lineno if self.moment else 0
         self.turn = turn
         self.clock = next_clock()
         tracer.moment = self.moment = Moment(site, turn, self.clock)
@@ -248,6 +249,7 @@ class Tracer:
             frozenset((*code.co_varnames, *code.co_cellvars, *code.co_freevars)),
             code.co_name in _COMPREHENSIONS,
             code.co_name == "<lambda>",
+            sees_own_locals(code),
         )
 
     def _classify(self, frame: FrameType) -> UserCode | Landmark | None:

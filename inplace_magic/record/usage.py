@@ -178,5 +178,6 @@ def _is_users_update(call: Call) -> bool:
     """`x += y`, or the outermost op of `x = x + y`, but not each term of a formula."""
     if not call.from_user:
         return False
-    value, span = call.spot[0].site.statement.value, place_of(call.spot).span
-    return bool(call.targets) or (value is not None and span is not None and value[2:] == span[2:])
+    site, span = call.spot[0].site, place_of(call.spot).span
+    end = (span.end_lineno - site.shift, span.end_col_offset) if span else ()
+    return bool(call.targets) or end == site.statement.value_end

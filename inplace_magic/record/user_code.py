@@ -70,5 +70,7 @@ def source_of(filename: str) -> Source:
 
 
 def location_in(source: Source, lineno: int) -> Location:
+    """`lineno` is Python's, and the location's is the editor's."""
+    lineno += source.shift
     text = source.lines[lineno - 1].strip() if 0 < lineno <= len(source.lines) else ""
     return Location(source.filename, lineno, text, source.cell)

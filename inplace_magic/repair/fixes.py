@@ -22,6 +22,7 @@ MAX_PROPOSALS = 12  # tried for one finding
 MAX_FAULTS = 8  # cured in one combined repair
 MAX_VERIFIED = 3
 MAX_UNVERIFIED = 2
+_ANOTHER_FAULT = "Another fault remains"
 
 
 def add_fixes(report: Report, cell: Source, trials: Trials, limits: Limits) -> None:
@@ -38,9 +39,22 @@ def add_fixes(report: Report, cell: Source, trials: Trials, limits: Limits) -> N
             finding.fixes[:0] = whole
 
 
-def _identity(finding: Finding) -> tuple[object, ...]:
-    """Survives an edit, which may shift the lines."""
-    return finding.kind, *(place and place.source for place in (finding.saved, finding.write))
+def _is_still_there(finding: Finding, edit: Edit, outcome: Outcome) -> bool:
+    """Whether the same write is at fault after an edit, which may have changed or shifted it."""
+    write = finding.write
+    others = [f.write for f in outcome.findings if f.kind is finding.kind]
+    if write is None or write.filename != edit.source.filename:
+        return write in others
+    matcher = difflib.SequenceMatcher(None, edit.source.lines, edit.apply().split("\n"), False)
+    for tag, first, last, start, end in matcher.get_opcodes():
+        if first < write.lineno <= last and tag != "delete":
+            shifted = (
+                [write.lineno - first + start] if tag == "equal" else range(start + 1, end + 1)
+            )
+            return any(
+                o and o.filename == outcome.main_file and o.lineno in shifted for o in others
+            )
+    return any(other and other.source == write.source for other in others)
 
 
 def _subjects(finding: Finding) -> set[str]:
@@ -107,36 +121,22 @@ class _Search:
             label = edits[-1].description.replace("`", "")
             self._outcomes[text] = self._trials.run(label, jobs.repaired, text, self._limits)
         outcome = self._outcomes[text]
-        remaining = {_identity(finding) for finding in outcome.findings}
-        if any(_identity(finding) in remaining for finding in cured):
+        if _is_still_there(cured[-1], edits[-1], outcome):
             return edits, "The fault is still there."
         alarms = [finding for finding in outcome.findings if finding.severity is not Severity.NOTE]
         if not alarms:
             if outcome.error is not None:
                 return edits, f"The repaired cell fails with {outcome.error}."
             return edits, self._difference(outcome, edits, cured)
-        # If the edit only moved the fault, more edits on top of it would be no small repair.
-        saved = {finding.saved.source for finding in cured if finding.saved}
-        known = {_identity(finding) for finding in self._report.findings}
-        moved = (
-            alarms[0].saved
-            and alarms[0].saved.source in saved
-            and _identity(alarms[0]) not in known
-        )
-        is_later_write = (
-            moved and alarms[0].write and alarms[0].write.source in self._written_lines()
-        )
-        if len(edits) < MAX_FAULTS and (not moved or is_later_write):
+        if len(edits) < MAX_FAULTS:
             for edit in self._proposals(alarms[0], outcome.sources):
                 if edit.source.filename == outcome.main_file:
                     combined, problem = self._attempt([*edits, edit], [*cured, alarms[0]])
                     if problem is None:
                         return combined, None
-        return edits, f"Another fault remains: {alarms[0].headline}"
-
-    def _written_lines(self) -> set[str]:
-        marks = [mark for finding in self._report.findings for mark in finding.marks]
-        return {mark.place.location.source for mark in marks if mark.role == "written"}
+                    if problem.startswith(_ANOTHER_FAULT):
+                        break  # this one is cured, and any other cure would get stuck there too
+        return edits, f"{_ANOTHER_FAULT}: {alarms[0].headline}"
 
     def _difference(self, outcome: Outcome, edits: list[Edit], cured: list[Finding]) -> str | None:
         check = _check(edits)

@@ -138,7 +138,7 @@ def _assign_clusters(boxes: list[Box]) -> None:
         ):
             shared += 1
         box.clusters = previous[:shared] + tuple((number, owner) for owner in modules[shared:])
-        if box.nodes[0].kind is not NodeKind.LEAF:
+        if box.nodes[0].kind is not NodeKind.LEAF and box.nodes[0].location:
             previous = box.clusters
 
 

@@ -15,8 +15,10 @@ def prune(graph: list[GraphNode], pinned: set[int]) -> list[GraphNode]:
     is_small = len(graph) <= SMALL_GRAPH
     kept: dict[int, GraphNode] = {}
     stand_ins: dict[int, set[int]] = {}
+    used = {parent for node in graph for parent in node.parents | node.unrecorded_parents}
     for node in graph:
-        is_temporary = node.kind is NodeKind.TENSOR and node.variable is None
+        is_rebuilt_view = node.name == "AsStridedBackward0" and node.id not in used
+        is_temporary = (node.kind is NodeKind.TENSOR or is_rebuilt_view) and node.variable is None
         is_bookkeeping = (
             node.kind is NodeKind.WRITE
             and node.is_group
