@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -47,6 +48,10 @@ class Location:
     lineno: int
     source: str
     cell: str | None = None
+
+    @property
+    def file_label(self) -> str:
+        return self.cell or os.path.basename(self.filename)
 
 
 class Span(NamedTuple):
@@ -177,6 +182,10 @@ class Source:
     lines: tuple[str, ...]
     shift: int = 0  # blank lines at the top, which the editor counts and IPython does not
 
+    @property
+    def file_label(self) -> str:
+        return self.cell or os.path.basename(self.filename)
+
 
 @dataclass(slots=True)
 class Fix:
@@ -230,6 +239,7 @@ class Advice:
     reason: str
     bytes_saved: int
     op: str = ""
+    module: str | None = None  # the module whose `forward` has the line, if `name` is an op
     calls: int = 1
     recommended: bool = False
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+from textwrap import indent
 
 import torch
 from hypothesis import given, settings
@@ -71,7 +73,7 @@ def contents(namespace):
 
 
 @settings(max_examples=EXAMPLES)
-@given(programs(), st.sampled_from([1000, 0]))
+@given(programs(), st.sampled_from([500, 0]))
 def test_watching_changes_nothing_and_errors_are_exact(program, max_steps):
     plain, plain_error, _ = run(program, contextlib.nullcontext())
     watched, error, trace = run(program, inplace_magic.watch(max_steps=max_steps))
@@ -89,3 +91,31 @@ def test_watching_changes_nothing_and_errors_are_exact(program, max_steps):
             for grad, good in pairs
         )
         assert ("silent-overwrite" in errors) == differs
+
+
+def run_in_loop(program, first_late_line, context):
+    """Five clean rounds make the early lines routine. The sixth adds the rest of the program."""
+    *lines, ending = re.split(r"\n(?!grads = [(a])", program.removeprefix(START))
+    late = [f"if last:\n    {line}" for line in lines[first_late_line:]]
+    early = f"({' + '.join(['a', 'b', 't0 * t1'])}).sum().backward()"
+    body = [START, *lines[:first_late_line], *late, "if last:\n" + indent(ending, "    ")]
+    body = indent("\n".join([*body, f"else:\n    {early}"]), "    ")
+    return run(f"for last in [False] * 5 + [True]:\n{body}", context)
+
+
+@settings(max_examples=EXAMPLES)
+@given(programs(), st.integers(0, 9))
+def test_a_long_loop_gets_the_same_errors_as_a_short_one(program, first_late_line):
+    runs = [
+        run_in_loop(program, first_late_line, inplace_magic.watch(max_steps=n)) for n in (500, 0)
+    ]
+    (full, full_error, full_trace), (skimmed, error, trace) = runs
+    assert (contents(skimmed), error) == (contents(full), full_error)
+
+    def errors(trace):
+        places = [(f.kind, f.saved, f.write) for f in trace.findings if f.severity == "error"]
+        return {
+            (kind, saved and saved.lineno, write and write.lineno) for kind, saved, write in places
+        }
+
+    assert errors(trace) == errors(full_trace)

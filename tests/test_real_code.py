@@ -131,7 +131,7 @@ PROGRAMS = {
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("max_steps", [1000, 0])
+@pytest.mark.parametrize("max_steps", [500, 0])
 def test_same_result(shell, watched, name, max_steps):
     program, gap = PROGRAMS[name]
     shell.run_cell(SETUP + program).raise_error()
@@ -239,3 +239,32 @@ def test_a_long_run_shows_progress(watched, capsys, monkeypatch):
     monkeypatch.setattr("inplace_magic.record.recorder.PROGRESS_AFTER_SECONDS", 0)
     watched("x = torch.ones(1)", "--view text")
     assert "Watching for" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("ending", "severity"), [("h.sum().backward()", "error"), ("", "warning")])
+def test_a_routine_write_that_turns_harmful_late_is_named(watched, ending, severity):
+    run = watched(f"""
+        w = torch.ones(2, requires_grad=True)
+        h = w * 1
+        for i in range(1, 2001):
+            h = h.exp() if i == 1900 else h * 0.5
+            h += 1
+        {ending}
+    """)
+    assert (run.finding.severity, lines(run.finding)[:2]) == (severity, (5, 6))
+    assert "iteration 1,900" in run.finding.message and "× 2,000" in run.trace.to_svg()
+    assert "2,000 in-place writes" in str(run.trace)
+
+
+def test_a_long_training_loop_is_clean(watched):
+    run = watched("""
+        net = nn.Sequential(nn.Linear(2, 4), nn.ReLU(True), nn.Linear(4, 1))
+        opt = torch.optim.Adam(net.parameters())
+        x = torch.randn(8, 2)
+        for i in range(400):
+            opt.zero_grad()
+            loss = F.mse_loss(net(x), x[:, :1])
+            loss.backward()
+            opt.step()
+    """)
+    assert run.trace.findings == [] and str(run.trace).startswith("2,000 in-place writes")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import os
 from collections.abc import Sequence
 from itertools import islice
 
@@ -56,7 +55,7 @@ class Wording:
         is_here = location.filename == self._recording.main_file and not self._name_every_file
         if is_here and location.cell is not None:
             return f"line {location.lineno}"
-        return f"line {location.lineno} of {location.cell or os.path.basename(location.filename)}"
+        return f"line {location.lineno} of {location.file_label}"
 
     def writer(self, write: Write) -> str:
         """The subject of a headline."""

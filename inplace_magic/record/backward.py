@@ -46,6 +46,9 @@ class Run:
     def __init__(self, spot: Spot, roots: list[Node]) -> None:
         self.spot = spot
         self.roots = roots
+        self.inputs: tuple[Any, ...] = ()
+        self.accumulates = False
+        self.is_skimmed = False  # `executed` then lacks the nodes that were only skimmed
         self.executed: set[LiveNode] = set()
         self.wanted: dict[LiveNode, Tensor] = {}
         self.hooked: set[LiveNode] = set()
@@ -90,9 +93,17 @@ class Backwards:
         if recorder.copies.polled:
             recorder.writes.poll(spot, forced=True)
         run = Run(spot, [n for output in variables["t_outputs"] if (n := _node_of(output))])
-        self._plan(run, inputs, accumulates)
+        run.inputs, run.accumulates = inputs, accumulates
+        if recorder.skimming.has_stubs and not (keep_graph or inputs or recorder.copies.polled):
+            # All of it will run and be freed, so there is no need to read it first.
+            run.executed, run.is_skimmed = recorder.nodes.known_behind(run.roots), True
+            run.wanted = {live: live.leaf for live in run.executed if live.leaf is not None}
+        else:
+            self._plan(run)
         stale_at_start, copied = self._inspect(run)
         accumulation = self._before_accumulation(run, create_graph) if accumulates else None
+        if copied and run.is_skimmed:
+            self._plan(run)
         if copied:
             self._silent.hook(run, copied)
         self.running.append(run)
@@ -115,6 +126,9 @@ class Backwards:
                 if error is None:
                     self._succeeded(run, keep_graph)
                 else:
+                    if run.is_skimmed:
+                        self._plan(run)
+                        stale_at_start.update(self._inspect(run)[0])
                     self._failed(run, stale_at_start, error)
                 if create_graph and error is None:
                     grads = [grad_of(leaf) for leaf in run.wanted.values()]
@@ -123,8 +137,16 @@ class Backwards:
 
         return leave
 
-    def _plan(self, run: Run, inputs: tuple[Any, ...], accumulates: bool) -> None:
-        nodes = self._recorder.nodes
+    def plan_again(self) -> None:
+        for run in self.running:
+            if run.is_skimmed:
+                self._plan(run)
+
+    def _plan(self, run: Run) -> None:
+        nodes, inputs = self._recorder.nodes, run.inputs
+        run.is_skimmed = False
+        if self._recorder.skimming.has_skimmed:
+            nodes.complete(run.roots)
         reachable = ancestors([nodes.read(root) for root in run.roots])
         leaves = {live: live.leaf for live in reachable if live.leaf is not None}
         if not inputs:
@@ -136,7 +158,7 @@ class Backwards:
             if (node := _node_of(item)) is not None:
                 run.wanted[nodes.read(node)] = item
         run.executed = _leading_to(set(run.wanted), reachable)
-        if accumulates:
+        if run.accumulates:
             run.executed |= reachable & set(run.wanted)
 
     def _inspect(self, run: Run) -> tuple[set[Save], set[LiveNode]]:
@@ -184,6 +206,8 @@ class Backwards:
 
     def _succeeded(self, run: Run, keep_graph: bool) -> None:
         for live in run.executed:
+            if run.is_skimmed:
+                live.is_complete = True  # freed, so there is nothing left to read
             if live.cuts:
                 self._recorder.cuts.reached_loss(live.cuts, run.spot)
             if live.saves:

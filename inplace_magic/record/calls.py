@@ -27,6 +27,7 @@ class Call:
     node: LiveNode | None = None  # the new history of the first output that has one
     shadow_result: Any = None
     must_hide = False
+    lesson: tuple[int, int] | None = None  # what `Skimming.learn` needs from before the call
     _inputs: list[Tensor] | None = None
 
     def __init__(
@@ -112,6 +113,7 @@ class Calls:
             for output in outputs:
                 self._read_output(call, output, made_nodes)
         if op.exposes and call.inputs and (memory := memory_of(call.inputs[0])):
+            recorder.skimming.end(call)
             recorder.copies.expose(memory)
             if recorder.names.knows(memory):
                 recorder.names.exposed[memory.serial] = memory

@@ -56,6 +56,7 @@ class Checkpoints:
 
     def enter(self, frame: FrameType) -> Leave:
         nodes, spot = self._recorder.nodes, self._recorder.tracer.spot()
+        self._recorder.skimming.end()
         arguments = []
         if frame.f_locals.get("use_reentrant") is False:  # the other kind is a custom Function
             for tensor in tensors_in(frame.f_locals["args"]):

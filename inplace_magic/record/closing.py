@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 def conclude(recorder: Recorder, error: BaseException | None) -> None:
+    recorder.skimming.catch_up()
+    recorder.skimming.add_up()
     if error is not None:
         recorder.recording.ended_by = type(error).__name__
         if id(error) != recorder.explained and isinstance(error, RuntimeError):

@@ -66,6 +66,7 @@ class Cuts:
         # A loop repeats its nodes, so one walk serves all of its iterations.
         key = (live.shown.location, live.shown.fold_key) if live.shown else live.sequence_nr
         if key not in self._histories:
+            self._recorder.nodes.complete([base.grad_fn])
             self._histories[key] = _history(ancestors([live]))
         return (self._histories[key],)
 
@@ -80,6 +81,7 @@ class Cuts:
             return
         if not call.op.carries_values:
             return
+        recorder.skimming.eventful = True
         if target.node is not None:
             alias = memory.alias_of(target.tensor)
             if not alias or all(link.op not in ("data", "detach") for link in alias.lineage()):
@@ -104,6 +106,7 @@ class Cuts:
         leaves = [m for m in history.leaves if not m.got_gradient and m is not target.memory]
         if not leaves or memory is None:
             return
+        recorder.skimming.end(call)  # the cut value has to be followed op by op
         key = call.spot[0].site, call.spot[1]
         cut = self.active.get(key)
         if cut is None:

@@ -25,6 +25,7 @@ class GraphLog:
         self.nodes: list[GraphNode] = []
         self.detailed = False  # if not, a repeat only raises the count of its last node
         self.token = object()
+        self.repeated: deque[GraphNode] = deque(maxlen=MAX_ORDINAL)  # the latest to be counted
         self.leaves: dict[tuple[int, int], GraphNode] = {}
         self._plain: dict[int, GraphNode] = {}  # by memory, for tensors with no history
         self._last_write: dict[int, GraphNode] = {}  # by memory, unrecorded writes only
@@ -48,6 +49,7 @@ class GraphLog:
             last = site.nodes.get(key)
             if last is not None and not (self.detailed and number < MAX_DETAILED_NODES):
                 last.count += 1
+                self.repeated.append(last)
                 return last
             fold_key = number if last is None else last.fold_key
             node = GraphNode(
@@ -75,6 +77,8 @@ class GraphLog:
         """The drawing of `live`. History from earlier cells is drawn when it is first reached."""
         if live.graph_token is self.token:
             return live.shown
+        if live.skimmed is not None:
+            return self.local(live.skimmed[0].shown[-1]) if live.skimmed[0].shown else None
         inherited, queue = {}, deque([live])
         while queue and len(self._copies) < MAX_INHERITED_NODES:
             current = queue.popleft()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_ALIASES = 256
 MAX_CHAIN = 8
+RECENT_WRITES = 6
 _serials = count(1)
 
 
@@ -111,6 +112,9 @@ class Memory:
         alias = self.aliases[id(tensor)] = Alias(op, spot, previous, tensor.shape)
         return alias
 
+    def note_write(self, write: PastWrite) -> None:
+        self.recent = (*self.recent[1 - RECENT_WRITES :], write)
+
     def writes_since(self, version: int) -> list[PastWrite]:
         """The recent writes that moved a counter on from `version` or later."""
         return [w for w in self.recent if w[2] is not None and w[2] >= version and w[2] != w[3]]
@@ -126,7 +130,7 @@ class Memory:
 
 def memory_of(tensor: Tensor) -> Memory | None:
     """None for tensors with no storage of their own: sparse, nested, batched and wrappers."""
-    if type(tensor) is not Tensor and not is_ordinary(type(tensor)):
+    if (type(tensor) is not Tensor and not is_ordinary(type(tensor))) or tensor.is_nested:
         return None
     try:
         storage = tensor.untyped_storage()
@@ -134,8 +138,6 @@ def memory_of(tensor: Tensor) -> Memory | None:
         return None
     memory = getattr(storage, "_inplace_magic", None)
     if memory is None:
-        if tensor.is_nested:
-            return None
         memory = storage._inplace_magic = Memory(storage)  # type: ignore[attr-defined]
     return memory
 

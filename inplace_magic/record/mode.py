@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from .calls import Call
 from .ops import METADATA, Args, Kwargs, Op, describe
-from .torch_private import DISPATCHER_CODE, hidden_from_modes, mode_depth
+from .torch_private import DISPATCHER_CODE, hidden_from_modes, mode_depth, sequence_nr
 from .tracer import RELAY_NAME
 
 if TYPE_CHECKING:
@@ -67,12 +67,13 @@ class WatchMode(TorchFunctionMode):
         trace_function = gettrace()
         switched = _SWITCH_TRACING
         recorder = self.recorder
-        tracer = recorder.tracer
+        tracer, skimming = recorder.tracer, recorder.skimming
         try:
             if switched:
                 settrace(None)
             kwargs = kwargs or {}
             op, call = _UNKNOWN, None
+            routine: Any = None
             relay = _call_directly
             try:
                 op = _OPS.get(func) or _learn(func)
@@ -84,37 +85,40 @@ class WatchMode(TorchFunctionMode):
                 if known is None:
                     known = self.relays[key] = _relay(caller), caller.f_code
                 relay = known[0]
-                if op.is_recorded and tracer.active and tracer.moment is not None:
+                moment = tracer.moment
+                if op.is_recorded and tracer.active and moment is not None:
                     frame = tracer.stack[-1].frame
-                    spot = tracer.moment, frame.f_lasti
-                    call = Call(op, func, args, kwargs, spot, caller is frame)
-                    # Hiding is needed only if a subclass or another mode could see us look.
-                    if (types and types != _PLAIN) or recorder.graph.detailed or mode_depth():
-                        call.must_hide = True
-                        with hidden_from_modes():
-                            recorder.calls.before(call)
+                    spot = moment, frame.f_lasti
+                    # We hide only if a subclass or another mode could see us look.
+                    hide = recorder.graph.detailed or (types and types != _PLAIN) or mode_depth()
+                    key = key << 8 | moment.made & 255
+                    routine = None if hide else skimming.routine(moment, key, op, args, kwargs)
+                    if routine is None:
+                        call = Call(op, func, args, kwargs, spot, caller is frame)
+                        self._before(call, bool(hide), key)
                     else:
-                        recorder.calls.before(call)
+                        first, memory = sequence_nr(), skimming.target
             except Exception:
                 recorder.fail()
-                call = None
+                call = routine = None
             if switched and (op.is_backward or recorder.checkpoints.open):
                 settrace(trace_function)  # these have frames for the tracer to follow
                 switched = False
-            if call is None:
+            if call is None and routine is None:
                 return relay(func, args, kwargs)
             tracer.in_op = True
             try:
                 result = relay(func, args, kwargs)
             except Exception as error:
-                recorder.guarded(recorder.refusals.on_error, call, error)
+                failed = call or Call(op, func, args, kwargs, spot, caller is frame)
+                recorder.guarded(self._refused, failed, error, call is None)
                 raise
             try:
-                if call.must_hide:
-                    with hidden_from_modes():
-                        recorder.calls.after(call, result)
-                else:
-                    recorder.calls.after(call, result)
+                if call is None and not skimming.skim(routine, spot, first, result, memory):
+                    call = Call(op, func, args, kwargs, spot, caller is frame)
+                    skimming.take_back(call, first, memory)
+                if call is not None:
+                    self._after(call, result)
             except Exception:
                 recorder.fail()
             return result
@@ -122,3 +126,31 @@ class WatchMode(TorchFunctionMode):
             tracer.in_op = False
             if switched:
                 settrace(trace_function)
+
+    def _before(self, call: Call, hide: bool, key: int) -> None:
+        recorder = self.recorder
+        if hide:
+            call.must_hide = True
+            with hidden_from_modes():
+                recorder.calls.before(call)
+            return
+        if recorder.skimming.allowed:
+            call.lesson = key, call.spot[0].made
+            recorder.skimming.eventful = False
+            recorder.graph.repeated.clear()
+        recorder.calls.before(call)
+
+    def _after(self, call: Call, result: Any) -> None:
+        recorder = self.recorder
+        if call.must_hide:
+            with hidden_from_modes():
+                recorder.calls.after(call, result)
+            return
+        recorder.calls.after(call, result)
+        if call.lesson is not None:
+            recorder.skimming.learn(call, *call.lesson, list(recorder.graph.repeated))
+
+    def _refused(self, call: Call, error: Exception, was_skimmed: bool) -> None:
+        if was_skimmed:
+            self.recorder.calls.before(call)
+        self.recorder.refusals.on_error(call, error)

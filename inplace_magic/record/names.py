@@ -10,13 +10,15 @@ from torch import Tensor
 
 from .memory import Memory, memory_of
 from .namespaces import Namespace
-from .paths import MISSING, Access, Found, Path, Shape, is_tensor, resolve, value_at, walk
+from .paths import MISSING, Access, Found, Path, Shape, is_tensor, resolve, shape_of, value_at, walk
 from .statements import Statement
 from .torch_private import hidden_from_modes
 from .tracer import Activation, Tracer
 
 MAX_RESCANS = 16  # of all variables, to name a tensor that appeared past the detail limit
 _NOT_THE_USERS = re.compile(r"_+\d*|_[iod]h|_i+\d*|In|Out|exit|quit|__\w+__|\W.*")
+
+_ATOM = Shape.ATOM
 
 Name = tuple[Namespace, Path]
 
@@ -72,7 +74,9 @@ class Names:
     def scan(
         self, namespace: Namespace, path: Path, value: Any, objects: bool = True
     ) -> list[Named]:
-        tensors = []
+        tensors: list[Named] = []
+        if shape_of(value) is _ATOM:
+            return tensors
         for inner, item, shape in walk(value, path, objects):
             if shape is Shape.TENSOR:
                 self.add((namespace, inner), item)

@@ -76,6 +76,48 @@ class Nodes:
                 live = self._record(node, tuple(parents), call)
         return live
 
+    def known_behind(self, roots: list[Node]) -> set[LiveNode]:
+        """The records behind `roots`, found through the real graph, since stubs have no edges."""
+        seen, pending = set(roots), list(roots)
+        for node in pending:
+            for parent, _ in node.next_functions:
+                if parent is not None and parent not in seen:
+                    seen.add(parent)
+                    pending.append(parent)
+        return {node.metadata.get(METADATA_KEY) for node in pending} - {None}
+
+    def complete(self, roots: list[Node]) -> None:
+        """Read in full what was only skimmed behind `roots`."""
+        pending = list(roots)
+        while pending:
+            node = pending.pop()
+            live = self.read(node)
+            if live.is_complete:
+                continue
+            live.is_complete = True
+            parents = [parent for parent, _ in node.next_functions]
+            if live.skimmed is not None:
+                self._fill_in(node, live, parents)
+            pending += [parent for parent in parents if parent is not None]
+
+    def _fill_in(self, node: Node, live: LiveNode, parents: list[Node]) -> None:
+        assert live.skimmed is not None
+        routine, spot, first = stub = live.skimmed
+        live.shown, live.graph_token, live.skimmed = (
+            self._graph.shown(live),
+            self._graph.token,
+            None,
+        )
+        for parent in parents:
+            if parent is not None and live_node(parent) is None:
+                inner = LiveNode(parent, ())
+                if first <= inner.sequence_nr < live.sequence_nr:  # one call made them both
+                    inner.skimmed, parent.metadata[METADATA_KEY] = stub, inner
+        live.parents = tuple(parent and self.read(parent) for parent in parents)
+        live.saves = self._saves(live, node, raw_saved(node), None, spot)
+        for save in live.saves:
+            save.op = routine.op.name
+
     def read_history(self, tensor: Tensor) -> None:
         base = tensor._base
         node = (tensor if base is None else base).grad_fn
@@ -187,6 +229,7 @@ class Nodes:
     def keep_watch(self, save: Save, tensor: Tensor) -> None:
         # `.numpy()` and `from_numpy` leave a storage unresizable, even in an unwatched cell.
         if save.memory.exposed or not tensor.untyped_storage().resizable():
+            self._recorder.skimming.eventful = True
             self._recorder.copies.poll_from_now(save, tensor)
 
     def _packed_saves(

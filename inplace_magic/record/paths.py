@@ -12,6 +12,7 @@ import types
 from collections import deque
 from collections.abc import Iterator, Mapping
 from enum import Enum, IntEnum, auto
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -72,10 +73,15 @@ class Path(NamedTuple):
         return Path(self.root, (*self.links, link))
 
     def __str__(self) -> str:
-        return self.root + "".join([link_text(link) for link in self.links])
+        return _text(self) if self.links else self.root
 
 
-def link_text(link: Link) -> str:
+@lru_cache(maxsize=4096)
+def _text(path: Path) -> str:
+    return path.root + "".join(map(_link_text, path.links))
+
+
+def _link_text(link: Link) -> str:
     access, key = link
     if access is _ATTRIBUTE:
         return f".{key}"
@@ -248,7 +254,7 @@ def _ends(size: int) -> list[int]:
 def _is_plain_key(key: object) -> bool:
     if type(key) is tuple:
         return all(type(part) in (int, str) for part in key)
-    return type(key) in (int, str, float, bool)
+    return type(key) in (int, str)
 
 
 def children(value: Any, shape: Shape) -> Iterator[tuple[Link, Any]]:
@@ -288,6 +294,9 @@ _UNLISTED = (_ATOM, _NAMESPACE)
 
 def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, Any, Shape]]:
     """Everything under a name, breadth first, so that the shortest name comes first."""
+    if type(value) is Tensor and grad_of(value) is None:
+        yield path, value, _TENSOR
+        return
     queue = deque([(path, value, shape_of(value))])
     seen: set[int] = set()
     visits = 0

@@ -32,6 +32,7 @@ class Site:
         self.modules = modules
         self.children: dict[Any, Any] = {}
         self.nodes: dict[Any, GraphNode] = {}
+        self.routines: dict[int, Any] = {}
         self.last_clock = 0  # of the last statement that began here
 
     def inside(self, owner: Owner, key: object) -> Site:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ..evidence import Evidence, Recording
-from . import closing
+from . import closing, optimizers
 from .backward import Backwards
 from .calls import Call, Calls
 from .checkpoints import Checkpoints
@@ -32,6 +32,7 @@ from .position import Spot
 from .refusals import Refusals
 from .shadow import Shadow
 from .sharing import Sharing
+from .skimming import Skimming
 from .steps import StepLog
 from .torch_private import Landmark, hidden_from_modes, insert_mode, remove_mode, sequence_nr
 from .tracer import Activation, Leave, Tracer, next_clock
@@ -82,6 +83,8 @@ class Recorder:
         self.steps = StepLog(self.tracer, self.names, self.graph, limits)
         self.copies = Copies(limits.copy_budget_mb, self.note_gap)
         self.nodes = Nodes(self)
+        self.skimming = Skimming(self)
+        self.skimming.allowed = not advise
         self.writes = Writes(self)
         self.cuts = Cuts(self)
         self.sharing = Sharing(self)
@@ -160,13 +163,18 @@ class Recorder:
             known.count += 1
         return known is not None
 
+    def count_writes(self, count: int) -> None:
+        self.recording.writes += count
+        for current in self.steps.open:
+            current.step.writes += count
+
     def note_gap(self, text: str) -> None:
         if text not in self.recording.gaps and len(self.recording.gaps) < MAX_GAPS:
             self.recording.gaps.append(text)
 
     def note_blind_spot(self, what: str, spot: Spot) -> None:
         location = spot[0].site.location
-        where = location.cell or os.path.basename(location.filename)
+        where = location.file_label
         self.note_gap(f"Could not see into {what}, on line {location.lineno} of {where}.")
 
     def begin_statement(self, activation: Activation) -> None:
@@ -238,7 +246,7 @@ class Recorder:
                 case Landmark.MODULE_CALL:
                     return self.tracer.enter_owner(self.owners.of(frame.f_locals["self"]))
                 case Landmark.OPTIMIZER_STEP:
-                    return self.tracer.enter_owner(self.owners.of(frame.f_locals["args"][0]))
+                    return optimizers.enter_step(self, frame)
                 case Landmark.BACKWARD:
                     return self.backwards.enter(frame)
                 case Landmark.FUNCTION_APPLY:

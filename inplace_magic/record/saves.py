@@ -86,6 +86,8 @@ class LiveNode:
     leaf: Tensor | None = None  # AccumulateGrad holds it anyway
     memory: Memory | None = None  # the leaf's
     cuts: frozenset | None = None
+    skimmed: tuple[Any, Spot, int] | None = None  # routine, spot and first sequence number
+    is_complete = False  # no stub is behind it
     checkpoint: Any = None  # torch's frame, which recomputes this node's saved tensors
 
     def __init__(self, node: Node, parents: tuple[LiveNode | None, ...]) -> None:

@@ -205,6 +205,7 @@ class Sharing:
     def _mark(self, share: Share, call: Call, target: Target) -> None:
         if (share.spot[0].site.location, share.name) in self._reported:
             return
+        self._recorder.skimming.eventful = True
         if share.write is None:
             write = self._recorder.writes.evidence(call, target, search=False)
             share.write = dataclasses.replace(write, node=target.shown.id if target.shown else None)

@@ -40,10 +40,10 @@ class SilentChecks:
         while pending and suspects:
             node = pending.pop()
             live = live_node(node)
-            if live is None or live in seen:
+            if node in seen:
                 continue
-            seen.add(live)
-            if live in suspects:
+            seen.add(node)
+            if live is not None and live in suspects:
                 suspects.remove(live)
                 NodeCheck(self._recorder, run, node, live).attach()
             pending += [parent for parent, _ in node.next_functions if parent is not None]

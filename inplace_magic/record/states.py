@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -49,18 +50,45 @@ def _values(tensor: Tensor) -> tuple[complex, ...] | None:
             values = tensor.tolist()
     except RuntimeError:  # a dtype that has no Python scalar
         return None
-    if tensor.dim() == 0:
+    if type(values) is not list:
         return (values,)  # type: ignore[return-value]
-    for _ in range(tensor.dim() - 1):
-        values = [value for row in values for value in row]
+    while values and type(values[0]) is list:
+        values = [*chain.from_iterable(values)]
     return tuple(values)
 
 
-def state_of(tensor: Tensor, max_values: int) -> TensorState:
+def state_of(tensor: Tensor, max_values: int, earlier: TensorState | None = None) -> TensorState:
+    """`earlier` is the last state under the same name, most of which usually still holds."""
     memory = memory_of(tensor)
     version = version_of(tensor)
     grad_fn = _grad_fn_name(tensor, memory, version)
     is_leaf = None if grad_fn == UNKNOWN_HISTORY else grad_fn is None
+    if earlier and memory and (earlier.object_id, earlier.memory) == (id(tensor), memory.serial):
+        region, needs_grad = earlier.region, tensor.requires_grad
+        if region and (tensor.data_ptr(), tensor.shape, tensor.stride()) == (
+            earlier.address,
+            region.shape,
+            region.stride,
+        ):
+            values = None if earlier.values is None else _values(tensor)
+            now = version, is_leaf, needs_grad, grad_fn
+            if (
+                now == (earlier.version, earlier.is_leaf, earlier.requires_grad, earlier.grad_fn)
+                and values == earlier.values
+            ):
+                return earlier
+            return TensorState(
+                earlier.address,
+                id(tensor),
+                *now,
+                region.shape,
+                earlier.dtype,
+                earlier.device,
+                values,
+                memory.serial,
+                earlier.memory_bytes,
+                region,
+            )
     state = TensorState(
         None,
         id(tensor),
@@ -72,10 +100,9 @@ def state_of(tensor: Tensor, max_values: int) -> TensorState:
         _text(tensor.dtype),
         _text(tensor.device),
     )
-    if tensor.is_nested or torch.nn.parameter.is_lazy(tensor):
-        return state
     if memory is None:
-        state.shape = tuple(tensor.shape)
+        if not (tensor.is_nested or torch.nn.parameter.is_lazy(tensor)):
+            state.shape = tuple(tensor.shape)
         return state
     state.region = region = region_of(tensor)
     state.shape = region.shape

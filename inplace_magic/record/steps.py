@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 from torch import Tensor
 
@@ -13,7 +15,8 @@ from .memory import Memory
 from .names import Name, Named, Names, find, is_users_name, lookup
 from .paths import GRAD, MISSING, Access, Found, Path, Shape, is_tensor, shape_of
 from .position import function_name, iterations
-from .states import state_of
+from .states import UNKNOWN_HISTORY, state_of
+from .torch_private import version_of
 from .tracer import Activation, Tracer
 from .user_code import location_in
 
@@ -29,12 +32,13 @@ _MODULE_READS = frozenset(
 
 
 class OpenStep:
-    __slots__ = ("activation", "before", "memories", "step", "subtrees", "written")
+    is_explained = False  # every version that moved is accounted for
 
     def __init__(self, activation: Activation, step: Step) -> None:
         self.activation = activation
         self.step = step
         self.before: dict[Name, TensorState | None] = {}
+        self.versions: dict[Name, tuple[int, int | None]] = {}  # of names that it only reads
         self.subtrees: list[Name] = []
         self.memories: set[int] = set()
         self.written: dict[Name, tuple[str | None, Region | None]] = {}
@@ -48,6 +52,7 @@ class StepLog:
         self._limits = limits
         self.open: list[OpenStep] = []
         self.steps: list[Step] = []
+        self._latest: dict[Name, TensorState] = {}
         self.room = limits.max_steps
         # Past the limit, a line's first run is still kept, so the code after a long loop shows.
         self.spare_room = limits.max_steps
@@ -77,8 +82,8 @@ class StepLog:
         if statement.stores_anything:
             for name in _all_roots(activation):
                 self._watch_subtree(current, name)
-        for named in self._names.mentioned(activation):
-            self._watch(named)
+        for namespace, path, tensor in self._names.mentioned(activation):
+            current.versions[namespace, path] = id(tensor), version_of(tensor)
         for memory in list(islice(reversed(self._names.exposed.values()), MAX_EXPOSED)):
             for named in self._names.on(memory):
                 if named.tensor.numel() <= self._limits.max_values:
@@ -108,10 +113,8 @@ class StepLog:
 
     def _watch_subtree(self, current: OpenStep, name: Name) -> None:
         current.subtrees.append(name)
-        value = lookup(name)
-        if value is not MISSING:
-            for named in self._names.scan(*name, value):
-                self._watch(named)
+        for named in self._names.scan(*name, lookup(name)):
+            self._watch(named)
 
     def _watch(self, named: Named) -> None:
         self._remember((named.namespace, named.path), named.tensor)
@@ -122,10 +125,15 @@ class StepLog:
         for current in reversed(self.open):
             if name not in current.before:
                 if state is None and tensor is not None:
-                    state = state_of(tensor, self._limits.max_values)
+                    state = self._state(name, tensor)
                 current.before[name] = state
             if current.activation.locals is name[0] and not name[0].is_global:
                 break
+
+    def _state(self, name: Name, tensor: Tensor) -> TensorState:
+        state = state_of(tensor, self._limits.max_values, self._latest.get(name))
+        self._latest[name] = state
+        return state
 
     def wants(self, memory: Memory) -> bool:
         """Whether an open step has yet to look at this memory."""
@@ -158,6 +166,17 @@ class StepLog:
                 grad = lookup(name)
                 self._remember(name, None if grad is MISSING else grad)
 
+    def _add_unseen_writes(self, current: OpenStep) -> None:
+        """TorchScript and `set_` pass no function mode, so only a version gives them away."""
+        for name, (identity, version) in current.versions.items():
+            tensor = MISSING if name in current.before else lookup(name)
+            if id(tensor) == identity and version_of(tensor) != version:
+                before = self._latest.get(name)
+                if before is None or (before.object_id, before.version) != (identity, version):
+                    unknown: Any = {"grad_fn": UNKNOWN_HISTORY, "is_leaf": None, "values": None}
+                    before = replace(state_of(tensor, 0), version=version, **unknown)
+                current.before[name] = before
+
     def end(self, activation: Activation) -> list[tuple[Tensor, int]]:
         """Close the step. Gives the tensors whose version moved with no op to show for it."""
         current: OpenStep = activation.step
@@ -166,14 +185,16 @@ class StepLog:
         assert statement
         subtrees = current.subtrees + (_all_roots(activation) if statement.stores_anything else [])
         for name in subtrees:
-            if (value := lookup(name)) is not MISSING:
-                for named in self._names.scan(*name, value):
-                    self._remember((named.namespace, named.path), None)
+            for named in self._names.scan(*name, lookup(name)):
+                self._remember((named.namespace, named.path), None)
         self.open.remove(current)
+        self._add_unseen_writes(current)
         unexplained = []
         for name, before in current.before.items():
             tensor = lookup(name)
-            after = state_of(tensor, self._limits.max_values) if is_tensor(tensor) else None
+            after = self._state(name, tensor) if is_tensor(tensor) else None
+            if after is before and name not in current.written:
+                continue
             kind = _kind(before, after, name in current.written)
             if kind is None:
                 continue
@@ -190,7 +211,7 @@ class StepLog:
             if kind is not ChangeKind.WRITTEN:
                 self._graph.label(tensor, self._names.add(name, tensor), text, current.step.clock)
             elif before and before.version is not None and before.version != after.version:
-                if after.memory not in current.memories:
+                if after.memory not in current.memories and not current.is_explained:
                     unexplained.append((tensor, before.version))
         own = {path.root for path in (*statement.stores, *statement.updates)}
         current.step.changes.sort(

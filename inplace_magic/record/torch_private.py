@@ -112,7 +112,13 @@ def landmark(code: CodeType) -> Landmark | None:
 
 def remove_mode(mode: object) -> int | None:
     """Take `mode` off the function-mode stack wherever it stands, and give its position."""
-    stack = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())][::-1]
+    depth = mode_depth()
+    if not depth:
+        return None
+    if depth == 1 and _C._get_function_stack_at(0) is mode:
+        _C._pop_torch_function_stack()
+        return 0
+    stack = [_C._pop_torch_function_stack() for _ in range(depth)][::-1]
     for other in stack:
         if other is not mode:
             _C._push_on_torch_function_stack(other)
@@ -120,11 +126,12 @@ def remove_mode(mode: object) -> int | None:
 
 
 def insert_mode(mode: object, position: int | None = None) -> None:
-    depth = _C._len_torch_function_stack()
-    above = 0 if position is None else depth - position
-    lifted = [_C._pop_torch_function_stack() for _ in range(above)]
-    for entry in (mode, *reversed(lifted)):
-        _C._push_on_torch_function_stack(entry)
+    lifted = []
+    while position is not None and mode_depth() > position:
+        lifted.append(_C._pop_torch_function_stack())
+    _C._push_on_torch_function_stack(mode)
+    while lifted:
+        _C._push_on_torch_function_stack(lifted.pop())
 
 
 @contextlib.contextmanager
@@ -160,7 +167,7 @@ def active_unpack_hook() -> Any:
 @cache
 def is_ordinary(tensor_type: type) -> bool:
     """False for lazy parameters, and subclasses that run their own Python code for every op."""
-    if issubclass(tensor_type, torch.nn.parameter.UninitializedTensorMixin):
+    if issubclass(tensor_type, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
         return False
     return getattr(tensor_type, "__torch_dispatch__", None) is Tensor.__torch_dispatch__
 
@@ -240,6 +247,10 @@ def expected_version(node: Node, slot: str, current: int) -> int:
 def ignores_slot(node: Node, slot: str) -> bool:
     """Train-mode BatchNorm saves its running statistics and never reads them."""
     return slot.startswith("running_") and getattr(node, "_saved_training", False)
+
+
+def has_step_hooks(optimizer: Any) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
 
 
 def input_shape(node: Node, index: int) -> list[int]:

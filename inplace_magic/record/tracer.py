@@ -236,6 +236,10 @@ class Tracer:
             namespace = self._globals[id(frame.f_globals)] = Namespace(frame, is_global=True)
         return namespace
 
+    def namespaces(self) -> list[Namespace]:
+        local = [a.locals for a in self.stack if not a.locals.is_global]
+        return [*self._globals.values(), *local]
+
     def source(self, filename: str) -> Source:
         if filename not in self.sources:
             self.sources[filename] = source_of(filename)

@@ -45,9 +45,23 @@ def is_library_file(filename: str) -> bool:
     )
 
 
+def _is_imported_by_library(frame: FrameType) -> bool:
+    """torch imports modules that it has just generated, from outside its own folder."""
+    importer = frame.f_back
+    while importer is not None and "importlib" in importer.f_code.co_filename:
+        importer = importer.f_back
+    is_import = (
+        frame.f_globals.get("__spec__") is not None
+        and frame.f_globals.get("__name__") != "__main__"
+    )
+    return is_import and importer is not None and is_library_file(importer.f_code.co_filename)
+
+
 def is_user_frame(frame: FrameType) -> bool:
     code = frame.f_code
     if is_library_file(code.co_filename):
+        return False
+    if code.co_name == "<module>" and _is_imported_by_library(frame):
         return False
     if linecache.getlines(code.co_filename, frame.f_globals):
         return True

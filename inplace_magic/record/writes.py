@@ -100,6 +100,12 @@ class Writes:
         target = Target(tensor, memory, version_of(tensor))
         if memory is None:
             return target
+        skimming = self._recorder.skimming
+        if skimming.allowed:
+            if call.op.bypass or (memory.aliases and _has_own_counter(tensor, memory)):
+                skimming.end(call)
+            elif call.op.name != "backward" and not _is_repeat(call):
+                skimming.catch_up(call)
         if not call.from_user and memory.origin is not None and not memory.saves:
             # A library filling a tensor that it made in this very statement is not news.
             moment, made = call.spot[0], memory.origin[1][0]
@@ -110,6 +116,7 @@ class Writes:
             self._show_in_steps(call, target, memory)
         if memory.saves and (saves := memory.live_saves()):
             target.saves = saves
+            skimming.eventful = True
             target.before = state_of(tensor, self._recorder.limits.max_values)
             self._copy_endangered(call, target, memory)
         return target
@@ -142,8 +149,7 @@ class Writes:
         if call.op.name in SHAPE_ONLY_WRITES:
             return
         tensor = target.tensor
-        alias = memory.alias_of(tensor)
-        own_counter = alias is not None and any(link.op == "data" for link in alias.lineage())
+        own_counter = _has_own_counter(tensor, memory)
         region = written_region(call, tensor)
         for save in target.saves:
             if save.memory is not memory or save.is_stale:
@@ -165,18 +171,16 @@ class Writes:
         recorder, memory = self._recorder, target.memory
         if target.is_scratch and target.node is None:
             return
-        if call.op.name != "backward":  # adding to `.grad` is followed only where it matters
-            recorder.recording.writes += 1
-            for current in self._steps.open:
-                current.step.writes += 1
+        # Adding to `.grad` is followed only where it matters, and so cannot be counted.
+        is_echo = call.op.name == "backward" or _writes_itself_back(call, target)
+        if not is_echo:
+            recorder.count_writes(1)
         if memory is None:
             return
         version = version_of(target.tensor)
-        memory.recent = (
-            *memory.recent[1 - MAX_WRITES :],
-            (call.spot, call.op.name, target.version, version),
-        )
-        self._draw(call, target, memory, version)
+        memory.note_write((call.spot, call.op.name, target.version, version))
+        if target.node is not None or not is_echo:
+            self._draw(call, target, memory, version)
         if call.op.sets:
             self._move_saves(target)
         for save in target.saves:
@@ -197,8 +201,6 @@ class Writes:
                 if view is not node and view.id not in node.parents:
                     node.unrecorded_parents.add(view.id)
             graph.note_recorded_write(memory)
-        elif call.op.name == "backward":
-            return
         elif call.from_user and not graph.detailed:
             target.shown = node = graph.add(NodeKind.WRITE, call.op.name, call.spot)
             node.write = node.write or self._spelling(call)
@@ -329,12 +331,24 @@ class Writes:
         """For a node that we meet late: the watched writes that came after it saved."""
         for past in save.memory.writes_since(save.version) if save.is_stale else ():
             save.noticed += ((self.past_evidence(past, save.memory), None),)
+        if save.noticed and save.noticed[-1][0].place:
+            if save.noticed[-1][0].place.clock >= self._recorder.first_clock:
+                self.went_stale.append(weakref.ref(save))
 
     def past_evidence(self, past: PastWrite, memory: Memory, tensor: Tensor | None = None) -> Write:
         spot, op, *versions = past
         before, after = (TensorState(None, 0, v, None, False, None, None, "", "") for v in versions)
         name = best_name(self._names.candidates(memory, search=True), (id(tensor),))
-        return Write(place_of(spot), _SPELLINGS.get(op, op), name, (), before, after)
+        spelling = _SPELLINGS.get(op, op)
+        return Write(
+            place_of(spot),
+            spelling,
+            name,
+            (),
+            before,
+            after,
+            is_parameter=op == "step" or memory.got_gradient,
+        )
 
     def poll(self, spot: Spot | None, likely: bool = False, forced: bool = False) -> None:
         """Look for writes that no op showed. `spot` is the statement that has just run."""
@@ -345,7 +359,7 @@ class Writes:
             place = place_of(spot) if spot and exact else None
             shown = None
             if spot and exact:
-                self._recorder.recording.writes += 1
+                self._recorder.count_writes(1)
                 shown = self._graph.add_grouped_write(
                     lambda: "raw write", save.memory, save.offset, spot
                 )
@@ -356,6 +370,31 @@ class Writes:
 _WRAPPERS = ("wrapper", "inner", "decorate_context", "handle_torch_function")
 
 
+def _has_own_counter(tensor: Tensor, memory: Memory) -> bool:
+    alias = memory.alias_of(tensor)
+    links = alias.lineage() if alias else ()
+    return any(link.op == "data" or link.op.startswith("unsafe_") for link in links)
+
+
+def _is_repeat(call: Call) -> bool:
+    """Whether this line has written before, here or through the same library call."""
+    site, key = call.spot[0].site, ("wrote", call.spot[1])
+    is_repeat, site.children[key] = key in site.children, True
+    return is_repeat
+
+
+def _writes_itself_back(call: Call, target: Target) -> bool:
+    """The second half of `x[i] += 1`, which bumps the version again and changes no value."""
+    value = call.args[-1] if call.op.name == "__setitem__" else None
+    if (
+        not isinstance(value, Tensor)
+        or target.memory is None
+        or memory_of(value) is not target.memory
+    ):
+        return False
+    return region_of(value) == written_region(call, target.tensor)
+
+
 def _changes_nothing(call: Call) -> bool:
     tensors = tensors_in(call.args)
     if len(tensors) != 2 or (memory := memory_of(tensors[0])) is None:
@@ -364,7 +403,7 @@ def _changes_nothing(call: Call) -> bool:
 
 
 def _runs_in_bookkeeping(call: Call, target: Target) -> bool:
-    """An optimizer, or a module that updates its buffers: many writes, and none by a line's name."""
+    """An optimizer, or a module that updates its buffers: many writes, none named by a line."""
     modules = call.spot[0].site.modules
     return bool(modules) and (
         modules[-1].is_optimizer or not (target.tensor.requires_grad or modules[-1].inplace)

@@ -86,15 +86,10 @@ def _row(site: ElementwiseSite, report: Report, wording: Wording) -> Advice:
     name = place.owner.path if place.owner and place.in_library else site.op
     if place.owner and place.in_library and not _is_the_module(site):
         name = f"{name}: {site.op}"
+    module = place.owner.path if place.owner and not place.in_library else None
+    saves = saved if safe else 0
     return Advice(
-        place.location,
-        name,
-        site.inplace,
-        safe,
-        reason,
-        saved if safe else 0,
-        site.op,
-        len(site.calls),
+        place.location, name, site.inplace, safe, reason, saves, site.op, module, len(site.calls)
     )
 
 

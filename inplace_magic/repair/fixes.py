@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import os
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import cast
@@ -68,7 +67,7 @@ def _subjects(finding: Finding) -> set[str]:
 
 def _fix(original: Source, edits: list[Edit], verified: bool, reason: str) -> Fix:
     text = edits[-1].apply()
-    label = original.cell or os.path.basename(original.filename)
+    label = original.file_label
     old = [line + "\n" for line in original.lines]
     new = [line + "\n" for line in text.split("\n")[:-1]]
     diff = "".join(difflib.unified_diff(old, new, label, label, n=0))
@@ -94,7 +93,7 @@ class _Search:
         failed: dict[str, Fix] = {}
         for edit in self._proposals(finding, self._report.recording.sources):
             if edit.source.filename != self._cell.filename:
-                home = edit.source.cell or os.path.basename(edit.source.filename)
+                home = edit.source.file_label
                 fix = _fix(edit.source, [edit], False, f"The line is in {home}, not in this cell.")
                 pile = untried
             else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import os
 import re
 from collections import Counter
 
@@ -61,7 +60,7 @@ def _where(location: Location | None, main_file: str | None) -> str | None:
         return None
     if location.filename == main_file:
         return f"line {location.lineno}"
-    return f"{location.cell or os.path.basename(location.filename)} line {location.lineno}"
+    return f"{location.file_label} line {location.lineno}"
 
 
 def _role(box: Box) -> str:
@@ -119,7 +118,8 @@ def _box_label(box: Box, picture: Picture, crowded: set[Cluster]) -> str:
     elif node.variable:
         title, what = variable, _joined(what, module)
     else:
-        title = module or re.sub(r"Backward\d*$", "", node.name) or "tensor"
+        is_op = node.kind is NodeKind.OP
+        title = (module or re.sub(r"Backward\d*$", "", node.name)) if is_op else "unnamed"
     shape = None if node.shape is None else str(list(node.shape) or "scalar")
     uses = ", ".join(name for name in box.uses if not name.startswith(f"{module}."))
     place = _joined(shape, _where(node.location, picture.main_file), repeats)

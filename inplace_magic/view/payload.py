@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_right
 from itertools import accumulate
 from typing import Any
@@ -33,10 +32,6 @@ class _Index:
         return {"file": self.files.get(location.filename, -1), "line": location.lineno}
 
 
-def _label(source: Source) -> str:
-    return source.cell or os.path.basename(source.filename)
-
-
 def _source(source: Source, report: Report) -> Json:
     numbers = range(1, len(source.lines) + 1)
     if len(source.lines) > LONG_FILE:
@@ -47,10 +42,10 @@ def _source(source: Source, report: Report) -> Json:
             line + shift for line in lines for shift in range(-CONTEXT_LINES, CONTEXT_LINES + 1)
         }
         return {
-            "label": _label(source),
+            "label": source.file_label,
             "lines": [[n, source.lines[n - 1]] for n in numbers if n in near],
         }
-    return {"label": _label(source), "lines": [[n, source.lines[n - 1]] for n in numbers]}
+    return {"label": source.file_label, "lines": [[n, source.lines[n - 1]] for n in numbers]}
 
 
 def _mark(mark: Mark, index: _Index) -> Json:
@@ -94,7 +89,7 @@ def _advice(rows: list[Advice], comparison: Comparison, index: _Index) -> Json:
             {
                 **index.line(row.location),
                 "name": row.name,
-                "op": row.op,
+                "op": f"in {row.module}" if row.module else row.op,
                 "verdict": text.verdict(row),
                 "saves": text.size(row.bytes_saved) if row.safe else "",
                 "reason": row.reason,

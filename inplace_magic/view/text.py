@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import textwrap
 from collections import Counter
 
-from ..model import Advice, Change, Comparison, Finding, Profile, Severity, Step, TensorState
+from ..model import (
+    Advice,
+    Change,
+    Comparison,
+    Finding,
+    Location,
+    Profile,
+    Severity,
+    Step,
+    TensorState,
+)
 from ..report import Report
 
 MAX_STEPS = 40
@@ -80,7 +89,11 @@ def diagnosis(report: Report) -> str:
 
 
 def report(content: Report) -> str:
-    parts = [diagnosis(content), _advice(content.advice, content.comparison), _steps(content)]
+    parts = [
+        diagnosis(content),
+        _advice(content.advice, content.comparison, content.recording.main_file),
+        _steps(content),
+    ]
     return "\n\n".join(filter(None, parts))
 
 
@@ -109,15 +122,15 @@ def _change(change: Change) -> tuple[str, ...]:
     return name, what, addresses + same, f"version {versions}", histories
 
 
+def _line(location: Location, main_file: str | None) -> str:
+    home = "" if location.filename == main_file else f"{location.file_label}:"
+    return f"{home}{location.lineno}"
+
+
 def _step(step: Step, main_file: str | None) -> list[str]:
     location = step.location
-    home = (
-        ""
-        if location.filename == main_file
-        else f"{location.cell or os.path.basename(location.filename)}:"
-    )
     loop = f"   (iteration {'.'.join(map(str, step.iterations))})" if step.iterations else ""
-    lines = [f"{home + str(location.lineno):>4}  {location.source}{loop}"]
+    lines = [f"{_line(location, main_file):>4}  {location.source}{loop}"]
     lines += _table([_change(change) for change in step.changes[:MAX_CHANGES]], " " * 8)
     if (more := len(step.changes) - MAX_CHANGES) > 0:
         lines.append(f"{'':8}and {plural(more, 'more tensor')}")
@@ -149,13 +162,14 @@ def cost(profile: Profile) -> str:
     return f"peak {size(profile.peak_bytes)}, {time}"
 
 
-def _advice(rows: list[Advice], comparison: Comparison | None) -> str:
+def _advice(rows: list[Advice], comparison: Comparison | None, main_file: str | None) -> str:
     if comparison is None:
         return ""
     table: list[tuple[str, ...]] = [("line", "op", "verdict", "saves", "why")]
     for row in rows:
         saves = size(row.bytes_saved) if row.safe else "-"
-        table.append((str(row.location.lineno), row.name, verdict(row), saves, row.reason))
+        name = f"{row.name} in {row.module}" if row.module else row.name
+        table.append((_line(row.location, main_file), name, verdict(row), saves, row.reason))
     lines = _table(table, "") if rows else []
     for label, profile in (
         ("as written", comparison.as_written),

@@ -39,9 +39,15 @@ export function followTheme(host: HTMLElement, root: HTMLElement): void {
     const [red = 0, green = 0, blue = 0] = getComputedStyle(host).color.match(/[\d.]+/g) ?? [];
     root.classList.toggle("dark", Number(red) + Number(green) + Number(blue) > 384);
   };
-  // The host's colour is inherited, so a transition on it fires whenever the theme changes.
-  host.style.transition = "color 1ms";
-  host.addEventListener("transitionend", update);
+  // JupyterLab names its new theme a moment before the styles have loaded.
+  const observer = new MutationObserver(() => {
+    for (const delay of [0, 300, 1500]) setTimeout(update, delay);
+  });
+  const attributeFilter = ["class", "theme", "data-theme", "data-jp-theme-name"];
+  for (const element of [document.documentElement, document.body]) {
+    observer.observe(element, { attributeFilter });
+  }
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", update);
   new ResizeObserver(update).observe(host);
   update();
 }

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint bundle examples screenshots benchmark real-models matrix install-check
+
+demo: $(READY)  ## Open JupyterLab on the tour
+	$(BIN)/jupyter trust examples/*.ipynb
+	$(BIN)/jupyter lab $$([ "$$(id -u)" = 0 ] && echo --allow-root) examples/1_tour.ipynb
+
+test: $(READY)
+	$(BIN)/pytest -n 2
+
+lint: $(READY) js/node_modules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	npm --prefix js run check
+
+bundle: js/node_modules  ## Rebuild inplace_magic/static from js/
+	npm --prefix js run build
+
+examples: $(READY)  ## Run the notebooks and store their outputs
+	$(BIN)/python -m scripts.refresh_examples
+
+screenshots: $(READY)
+	$(BIN)/python -m scripts.screenshots
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.scale
+
+real-models:
+	scripts/matrix.sh real-models
+
+matrix:
+	scripts/matrix.sh oldest newest
+
+install-check: $(READY)
+	scripts/check_install.sh
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+js/node_modules: js/package-lock.json
+	npm --prefix js ci
+	touch $@

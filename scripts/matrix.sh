@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Runs the tests in the oldest and the newest environment that we claim. They are kept in .matrix/.
+# Usage: scripts/matrix.sh oldest|newest|real-models ...      `oldest` needs micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+home=${MATRIX_HOME:-.matrix}
+
+oldest() {
+  local pip=("$home/oldest/bin/python" -m pip)
+  [ -d "$home/oldest" ] ||
+    micromamba create -y -q -p "$home/oldest" -c conda-forge python=3.13 'pytorch=2.10.*=cpu*' numpy pip
+  local pins=(ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 traitlets==5.7.1 anywidget==0.9.21)
+  "${pip[@]}" install -q "${pins[@]}"
+  local before
+  before=$("${pip[@]}" list --format=freeze | grep -E '^(torch|ipy|traitlets|anywidget)')
+  "${pip[@]}" install -q --editable .
+  diff <(echo "$before") <("${pip[@]}" list --format=freeze | grep -E '^(torch|ipy|traitlets|anywidget)')
+  "${pip[@]}" install -q --editable '.[test]' "${pins[@]}"
+  "$home/oldest/bin/python" -m pytest -q -n 2
+}
+
+make_newest() {
+  [ -d "$home/newest" ] || python3 -m venv "$home/newest"
+  "$home/newest/bin/python" -m pip install -q --upgrade torch ipython "$@" --editable '.[test]'
+}
+
+newest() {
+  make_newest
+  "$home/newest/bin/python" -m pytest -q -n 2
+}
+
+real-models() {
+  make_newest torchvision transformers
+  "$home/newest/bin/python" -m scripts.real_models
+}
+
+for name in "$@"; do
+  echo "== $name"
+  "$name"
+done

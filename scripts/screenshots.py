@@ -1,0 +1,50 @@
+"""Remakes docs/images from real JupyterLab."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.workloads import WORKLOADS
+from tests.jupyter import SETUP, Notebook, Server, chromium
+
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+RESNET = WORKLOADS["resnet"]
+CELLS = {
+    "diagnosis": """%%autograd_watch
+x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+y = x.exp()
+v = y[1:]
+v += 1
+y.sum().backward()""",
+    "advice": """%%autograd_watch --advise
+net = nn.Sequential(nn.Linear(256, 2048), nn.ReLU(), nn.Dropout(),
+                    nn.Linear(2048, 2048), nn.SiLU(inplace=True))
+x = torch.randn(1024, 256)
+out = net(x)
+out.sum().backward()""",
+    "resnet": "%%autograd_watch\n" + RESNET.setup.strip() + RESNET.cell,
+}
+PARTS = {"advice": ".advice"}
+DARK = {"resnet"}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        server = Server(Path(folder))
+        try:
+            server.write("shots.ipynb", [SETUP, *CELLS.values()])
+            notebook = Notebook(browser, server, "shots.ipynb", size=(1160, 1600), scale=1.5)
+            notebook.run(0)
+            for index, name in enumerate(CELLS, 1):
+                notebook.run(index)
+                viewer = notebook.viewer(index)
+                if name in DARK:
+                    notebook.theme("Dark")
+                notebook.page.wait_for_timeout(2000)
+                part = viewer.locator(PARTS[name]) if name in PARTS else viewer
+                part.screenshot(path=IMAGES / f"{name}.png")
+        finally:
+            server.close()
+
+
+if __name__ == "__main__":
+    main()
