@@ -13,6 +13,21 @@ def test_q5_a_function_wrote_its_argument(watched):
     assert run.finding.write.lineno == 3 and "`mine`" in run.finding.headline
 
 
+@pytest.mark.parametrize(
+    ("argument", "write", "read", "notes"),
+    [
+        ("boxes", "b[:, 2:] += b[:, :2]", "boxes[:, 2]", 1),
+        ("boxes", "b[:, 2:] += b[:, :2]", "boxes[:, 0]", 0),
+        ("boxes", "b += 1", "boxes.shape, len(boxes), out.sum()", 0),
+        ("batch", "b['x'] -= 1", "batch['x'].sum()", 1),
+    ],
+)
+def test_an_argument_note_needs_a_read_of_what_was_written(watched, argument, write, read, notes):
+    setup = "boxes = torch.ones(3, 4); batch = {'x': torch.ones(2)}"
+    run = watched(f"def f(b):\n    {write}\n    return b\n{setup}\nout = f({argument})\n{read}")
+    assert [finding.kind for finding in run.trace.findings] == ["argument-write"] * notes
+
+
 def test_q7_a_leaf_write_shows_the_leaf_and_both_cures(watched):
     finding = watched(X + "x += 1").finding
     assert [(m.role, m.place.location.lineno) for m in finding.marks] == [

@@ -91,7 +91,7 @@ class Backwards:
         spot = recorder.tracer.spot()
         recorder.nodes.account_for(sequence_nr(), spot)
         if recorder.copies.polled:
-            recorder.writes.poll(spot, forced=True)
+            recorder.hits.poll(spot, forced=True)
         run = Run(spot, [n for output in variables["t_outputs"] if (n := _node_of(output))])
         run.inputs, run.accumulates = inputs, accumulates
         if recorder.skimming.has_stubs and not (keep_graph or inputs or recorder.copies.polled):
@@ -224,12 +224,12 @@ class Backwards:
 
     def _passed_by(self, run: Run) -> None:
         self.last_clock = run.spot[0].clock
-        if not self.running and self._recorder.writes.went_stale:
+        if not self.running and self._recorder.hits.went_stale:
             for save in self._take_stale():
                 self._report(save, Outcome.UNNEEDED, place_of(run.spot))
 
     def _take_stale(self) -> list[Save]:
-        references = self._recorder.writes.went_stale
+        references = self._recorder.hits.went_stale
         saves = [save for ref in references if (save := ref()) and save.is_stale and not save.ran]
         references.clear()
         return saves

@@ -15,7 +15,7 @@ from .torch_private import hidden_from_modes, is_protected_view, sequence_nr, ve
 
 if TYPE_CHECKING:
     from .recorder import Recorder
-    from .writes import Target
+    from .targets import Target
 
 
 class Call:

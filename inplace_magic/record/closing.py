@@ -96,8 +96,8 @@ def gather(recorder: Recorder) -> None:
             if place.clock >= recorder.first_clock and place.clock not in clocks:
                 clocks.add(place.clock)
                 _insert(steps, place, changes)
+                recording.omitted_steps = max(recording.omitted_steps - 1, 0)
     recording.steps = steps
-    recording.omitted_steps = max(recording.statements - len(steps), 0)
     recording.graph = recorder.graph.nodes
     recording.sites = recorder.usage.sites() if recorder.usage else []
     recording.main_file = tracer.main_file

@@ -22,7 +22,7 @@ from .torch_private import base_of
 if TYPE_CHECKING:
     from .calls import Call
     from .recorder import Recorder
-    from .writes import Target
+    from .targets import Target
 
 _COPYING_NODES = tuple(
     "AccumulateGrad Clone ToCopy View UnsafeView ReshapeAlias Slice Select Index Cat Stack "
@@ -110,7 +110,7 @@ class Cuts:
         key = call.spot[0].site, call.spot[1]
         cut = self.active.get(key)
         if cut is None:
-            write = recorder.writes.evidence(call, target)
+            write = recorder.hits.evidence(call, target)
             if write.is_parameter and history.only_copies:
                 return  # loading one model's weights into another
             write = dataclasses.replace(write, node=target.shown.id if target.shown else None)

@@ -13,9 +13,9 @@ from .memory import memory_of
 from .ops import Op, tensors_in
 from .position import Moment, Site, Spot
 from .saves import LiveNode
+from .targets import Target
 from .torch_private import CustomNode, Node, hidden_from_modes, sequence_nr, version_of
 from .tracer import Leave
-from .writes import Target
 
 if TYPE_CHECKING:
     from .recorder import Recorder

@@ -193,7 +193,7 @@ class Nodes:
                 save.is_result = slot.startswith(("result", "output"))
                 if save.version:
                     save.version = expected_version(node, slot, save.version)
-                    self._recorder.writes.recall(save)
+                    self._recorder.hits.recall(save)
             elif call.targets or slot in _RESULT_SLOTS:
                 _place_in_call(save, call)
             if slot[0] == "r" and ignores_slot(node, slot):
@@ -247,12 +247,15 @@ class Nodes:
         return saves
 
     def _hidden_saves(self, live: LiveNode, call: Call) -> tuple[Save, ...]:
+        if call.func is None:  # a custom Function marked a view as dirty, and is now hidden
+            return ()
         if active_unpack_hook():
             if self._recorder.checkpoints.open:
                 return tuple(self._recorder.checkpoints.hidden_saves(live, call))
             if not getattr(active_unpack_hook(), "__module__", "").startswith("torch."):
                 return ()  # the user's hook may well have copied
-        rehearsed = rehearse(call.func, call.args, call.kwargs, call.needed_grad)
+        needs_grad = call.needed_grad or tuple(tensor.requires_grad for tensor in call.inputs)
+        rehearsed = rehearse(call.func, call.args, call.kwargs, needs_grad)
         saves = []
         for slot, position in rehearsed.saves if rehearsed else ():
             tensor = call.inputs[position]

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..model import GraphNode, Location, Owner, Place, Span
 from .statements import Statement
+from .user_code import is_top_level
 
 
 class Site:
@@ -82,7 +83,7 @@ def iterations(turn: Turn | None) -> tuple[int, ...]:
 
 
 def function_name(code: CodeType) -> str | None:
-    return None if code.co_name == "<module>" else code.co_qualname.rpartition("<locals>.")[2]
+    return None if is_top_level(code) else code.co_qualname.rpartition("<locals>.")[2]
 
 
 def _line_place(site: Site, offset: int) -> Place:

@@ -21,6 +21,7 @@ from .copies import Copies
 from .cuts import Cuts
 from .functions import Functions
 from .graph import GraphLog
+from .hits import Hits
 from .limits import Limits
 from .mode import WatchMode
 from .names import Names
@@ -85,6 +86,7 @@ class Recorder:
         self.nodes = Nodes(self)
         self.skimming = Skimming(self)
         self.skimming.allowed = not advise
+        self.hits = Hits(self)
         self.writes = Writes(self)
         self.cuts = Cuts(self)
         self.sharing = Sharing(self)
@@ -112,7 +114,7 @@ class Recorder:
         self._started = time.monotonic()
         self._next_progress = self._started + PROGRESS_AFTER_SECONDS
         if self.copies.polled:
-            self.guarded(self.writes.poll, None, False, True)  # what changed while nobody watched
+            self.guarded(self.hits.poll, None, False, True)  # what changed while nobody watched
         insert_mode(self.mode)
         self.tracer.start(root)
 
@@ -188,6 +190,7 @@ class Recorder:
             self.graph.detailed = True
         else:
             self.graph.detailed = False
+            recording.omitted_steps += 1
         site.last_clock = moment.clock
         if self.sharing.marks:
             with hidden_from_modes():
@@ -221,7 +224,7 @@ class Recorder:
         with hidden_from_modes():
             if self.copies.polled:
                 likely = statement.assigns_into and self.writes.last_clock != moment.clock
-                self.writes.poll((moment, 0), likely)
+                self.hits.poll((moment, 0), likely)
             sharing.end_statement(activation)
             if activation.step is not None:
                 for tensor, version in self.steps.end(activation):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torch import Tensor
@@ -11,6 +12,7 @@ from ..model import Kind, Place
 from .memory import Memory, memory_of, overlaps_itself
 from .position import place_of
 from .torch_private import base_of, is_protected_view, version_of
+from .write_nodes import draw_refused
 
 if TYPE_CHECKING:
     from .calls import Call
@@ -74,7 +76,7 @@ class Refusals:
             culprits = [target for target in call.targets if _is_culprit(kind, target.tensor)]
             target = (culprits or call.targets)[0]
             tensor, memory = target.tensor, target.memory
-            write = recorder.writes.evidence(call, target)
+            write = recorder.hits.evidence(call, target)
             others = [other for other in call.inputs if other is not tensor]
             origin = _origin(kind, tensor, memory, others) if memory else None
             subject = write.name
@@ -83,7 +85,9 @@ class Refusals:
             refusal = Refusal(kind, str(error), write, raised, subject, origin)
             if memory is not None:
                 refusal.overlaps_itself = overlaps_itself(tensor)
-                refusal.write = recorder.writes.draw_refused(call, target, memory)
+                refusal.write = replace(
+                    write, node=draw_refused(recorder.graph, call, target, memory).id
+                )
         else:
             refusal = Refusal(kind, str(error), Write(raised, call.op.name), raised)
         recorder.report((kind, raised.location), lambda: refusal)
@@ -100,8 +104,8 @@ class Refusals:
             if made_at == version_of(view):
                 continue
             later = memory.writes_since(made_at or 0)
-            writes = self._recorder.writes
-            write = writes.past_evidence(later[0], memory, base_of(view)) if later else None
+            hits = self._recorder.hits
+            write = hits.past_evidence(later[0], memory, base_of(view)) if later else None
             return Refusal(
                 Kind.VIEW_WRITE,
                 error,

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from ..evidence import SharedWrite, Write
@@ -22,8 +23,9 @@ from .namespaces import Namespace
 from .ops import METADATA
 from .paths import MISSING, Access, Found, Shape, children, is_tensor, shape_of
 from .position import Spot, function_name, place_of
+from .targets import Target, is_trainable_leaf, written_region
+from .torch_private import unobserved
 from .tracer import Activation
-from .writes import Target, is_trainable_leaf, written_region
 
 if TYPE_CHECKING:
     from .calls import Call
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 MAX_MARKS = 256
 MAX_REGIONS = 64
+MAX_ELEMENTS_COMPARED = 1 << 20
 ANY_KEY: Any = object()
 _SNAPSHOT_NAME = re.compile(r"old|prev|best|before|init|orig|backup|copy|saved|last|snap|start")
 _PROCEDURE_NAME = re.compile(r"(^|_)(init|reset|fill|ema|load|store|accumulate|step|update)")
@@ -56,6 +59,22 @@ def _holder(namespace: Namespace, found: Found) -> Holder:
     if found.owners:
         return id(found.owners[-1]), found.path.links[-1][1]
     return namespace.token, found.path.root
+
+
+def _attribute_after(found: Found) -> str | None:
+    return found.rest[0][1] if found.rest and found.rest[0][0] is Access.ATTRIBUTE else None
+
+
+def _passed(found: Found, memory: Memory, look_inside: bool) -> Found | None:
+    """The tensor on `memory` that an argument is, or that it holds as a dict or list."""
+    shape = shape_of(found.value)
+    if shape is Shape.TENSOR:
+        return found if memory_of(found.value) is memory else None
+    is_container = shape in (Shape.SEQUENCE, Shape.DICT) and look_inside and not found.rest
+    for link, child in children(found.value, shape) if is_container else ():
+        if is_tensor(child) and memory_of(child) is memory:
+            return Found(child, found.path.then(link), (), (*found.owners, found.value))
+    return None
 
 
 def _contents(value: Any, depth: int = 3) -> Iterator[Any]:
@@ -184,10 +203,12 @@ class Sharing:
                     and path.root in activation.info.local_names
                 ):
                     continue
-                namespace, found = find(activation, path)
-                value = found.value
-                if not is_tensor(value) or memory_of(value) is not memory:
+                namespace, argument = find(activation, path)
+                # A procedure that is handed a container is usually meant to update it.
+                found = _passed(argument, memory, look_inside=not statement.discards_result)
+                if found is None:
                     continue
+                value = found.value
                 if is_trainable_leaf(value) or found.path.links[-1:] == (
                     (Access.ATTRIBUTE, "grad"),
                 ):
@@ -207,7 +228,7 @@ class Sharing:
             return
         self._recorder.skimming.eventful = True
         if share.write is None:
-            write = self._recorder.writes.evidence(call, target, search=False)
+            write = self._recorder.hits.evidence(call, target, search=False)
             share.write = dataclasses.replace(write, node=target.shown.id if target.shown else None)
         assert target.memory is not None
         regions = share.regions.setdefault(target.memory, [])
@@ -222,7 +243,7 @@ class Sharing:
         assert statement is not None
         for path in (*statement.loads, *statement.updates):
             namespace, found = find(activation, path)
-            if found.value is MISSING or (found.rest and found.rest[0][1] in _NOT_READS):
+            if found.value is MISSING or _attribute_after(found) in _NOT_READS:
                 continue
             holders = [(namespace.token, path.root)]
             for owner, link in zip(found.owners, found.path.links, strict=True):
@@ -271,12 +292,20 @@ class Sharing:
 
 
 def _reads(tensor: Tensor, found: Found, written: Region) -> bool:
+    """Whether the expression reads an element that was written. False if we cannot tell."""
     region = region_of(tensor)
-    if tensor is not found.value or not found.rest or found.rest[0][0] is Access.ATTRIBUTE:
-        return region.may_overlap(written)
-    access, index = found.rest[0]
-    if access is Access.ITEM and type(index) is int and region.shape and region.shape[0]:
-        offset = region.offset + index % region.shape[0] * region.stride[0]
-        row = Region(offset, region.shape[1:], region.stride[1:], region.itemsize)
-        return row.may_overlap(written)
-    return region.byte_range() == written.byte_range()  # any part of it, then
+    if not region.may_overlap(written):
+        return False
+    is_indexed = tensor is found.value and found.rest and found.rest[0][0] is not Access.ATTRIBUTE
+    index = found.rest[0][1] if is_indexed else ...
+    size = max(region.byte_range()[1], written.byte_range()[1]) // region.itemsize
+    if region == written or size > MAX_ELEMENTS_COMPARED or region.itemsize != written.itemsize:
+        return region == written or not is_indexed
+    with unobserved():
+        hit = torch.zeros(size, dtype=torch.bool, device="cpu")
+        hit.as_strided(written.shape, written.stride, written.offset).fill_(True)
+        covered = hit.as_strided(region.shape, region.stride, region.offset)
+        try:
+            return index is not None and bool(covered[index].any())
+        except (IndexError, TypeError):
+            return False

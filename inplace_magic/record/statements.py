@@ -139,7 +139,22 @@ def _link(node: ast.Attribute | ast.Subscript) -> Link:
             return Access.ITEM, -key
         case ast.Name(id=name):
             return Access.ITEM_BY_VARIABLE, name
-    return Access.UNKNOWN, None
+    return Access.UNKNOWN, _literal_index(node.slice)
+
+
+def _literal_index(node: ast.expr) -> tuple | None:
+    """The value of an index such as `[:, 2]`, if it is written out in full."""
+    parts = []
+    try:
+        for part in node.elts if isinstance(node, ast.Tuple) else [node]:
+            if isinstance(part, ast.Slice):
+                ends = (part.lower, part.upper, part.step)
+                parts.append(slice(*(end and ast.literal_eval(end) for end in ends)))
+            else:
+                parts.append(ast.literal_eval(part))
+    except (ValueError, TypeError):
+        return None
+    return tuple(parts)
 
 
 def _path(node: ast.AST) -> Path | None:
@@ -214,7 +229,7 @@ class _Mentions:
                 statement.stores.append(owner)
         elif callee:
             statement.methods.append(callee)
-            if callee.links[-1][1] in _ADDING_METHODS:
+            if isinstance(call.func, ast.Attribute) and call.func.attr in _ADDING_METHODS:
                 statement.keepers.append(callee)
                 statement.kept += [path for value in values for path in _bare_paths(value)]
         statement.assigns_into |= any(keyword.arg == "out" for keyword in call.keywords)

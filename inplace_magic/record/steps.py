@@ -105,7 +105,11 @@ class StepLog:
 
     def _watch_receiver(self, current: OpenStep, path: Path) -> None:
         namespace, found = find(current.activation, path)
-        if len(found.rest) == 1 and _may_rebind_members(found):
+        if (
+            len(found.rest) == 1
+            and found.rest[0][0] is Access.ATTRIBUTE
+            and _may_rebind_members(found)
+        ):
             name = namespace, found.path
             if found.rest[0][1] == "append" and type(found.value) is list:
                 name = namespace, found.path.then((Access.ITEM, len(found.value)))

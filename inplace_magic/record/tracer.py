@@ -15,7 +15,7 @@ from .namespaces import SNAPSHOTS_LOCALS, Namespace, sees_own_locals
 from .position import Moment, Site, Spot, Turn
 from .statements import Statement, StatementTable, statement_table
 from .torch_private import Landmark, landmark
-from .user_code import is_user_frame, location_in, source_of
+from .user_code import is_top_level, is_user_frame, location_in, source_of
 
 RELAY_NAME = "<torch call>"
 MAX_CALL_DEPTH = 48  # deeper calls share their sites, so that recursion cannot multiply them
@@ -104,7 +104,7 @@ class Activation:
     def namespace_for(self, name: str) -> Namespace:
         if name in self.info.local_names:
             return self.locals
-        is_exec = self.locals is not self.globals and self.frame.f_code.co_name == "<module>"
+        is_exec = self.locals is not self.globals and is_top_level(self.frame.f_code)
         if is_exec and (name in self.locals.variables() or name not in self.globals.mapping):
             return self.locals
         return self.globals
@@ -123,10 +123,8 @@ class Activation:
 
     def _new_site(self, lineno: int) -> Site:
         info, code = self.info, self.frame.f_code
-        if info.is_lambda:
-            statement = info.table.lambda_at(code.co_firstlineno)
-        else:
-            statement = info.table.at(lineno)
+        table = info.table
+        statement = table.lambda_at(code.co_firstlineno) if info.is_lambda else table.at(lineno)
         location = location_in(info.source, lineno)
         site = self.sites[lineno] = Site(code, location, statement, self.caller, self.modules)
         site.shift = info.source.shift
@@ -258,7 +256,7 @@ class Tracer:
 
     def _classify(self, frame: FrameType) -> UserCode | Landmark | None:
         code = frame.f_code
-        is_class_body = code.co_name != "<module>" and not code.co_flags & inspect.CO_OPTIMIZED
+        is_class_body = not is_top_level(code) and not code.co_flags & inspect.CO_OPTIMIZED
         if code.co_name == RELAY_NAME or is_class_body:
             return None
         return landmark(code) or (self._user_code(frame) if is_user_frame(frame) else None)

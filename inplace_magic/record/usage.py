@@ -15,8 +15,8 @@ from .memory import Memory, memory_of, overlaps_itself, region_of
 from .position import Spot, place_of
 from .rehearsal import Rehearsed, rehearse
 from .saves import Save
+from .targets import is_trainable_leaf
 from .torch_private import is_protected_view
-from .writes import is_trainable_leaf
 
 if TYPE_CHECKING:
     from .calls import Call

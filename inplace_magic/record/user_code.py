@@ -9,7 +9,7 @@ import sysconfig
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from ..model import Location, Source
 
@@ -43,6 +43,11 @@ def is_library_file(filename: str) -> bool:
         or "dist-packages" in parts
         or any(part.startswith("torchinductor_") for part in parts)
     )
+
+
+def is_top_level(code: CodeType) -> bool:
+    """IPython 7 renames `<module>` to `<cell line: 1>`."""
+    return code.co_name.startswith(("<module>", "<cell line"))
 
 
 def _is_imported_by_library(frame: FrameType) -> bool:

@@ -62,8 +62,8 @@ def gaps(report: Report) -> list[str]:
     found = list(recording.gaps)
     if recording.omitted_steps:
         found.append(
-            f"{plural(recording.omitted_steps, 'more statement')} ran and "
-            "were checked, but are not kept as steps. Raise max_steps to keep them."
+            f"Checked, but not kept as steps: {plural(recording.omitted_steps, 'more statement')}. "
+            "Raise max_steps to keep them."
         )
     failures = [fault.strip().splitlines()[-1] for fault in recording.faults]
     return found + [f"The trace is incomplete after a fault of ours: {f}" for f in failures]
