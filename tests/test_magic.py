@@ -168,7 +168,8 @@ def test_another_trace_function_comes_back(watched):
     try:
         watched(BROKEN)
         assert sys.gettrace() is debugger
-        run = watched("import sys\nsys.settrace(None)\nx = torch.ones(1)")
+        run = watched("import sys\nsys.settrace(None)\nx = torch.ones(1)\nx += 1")
+        assert not any(step.changes for step in run.trace.steps)
         assert sys.gettrace() is debugger and "debugger" in run.trace.gaps[0]
     finally:
         sys.settrace(before)

@@ -65,6 +65,8 @@ class Calls:
 
     def before(self, call: Call) -> None:
         recorder, op = self._recorder, call.op
+        if recorder.functions.returning:
+            recorder.functions.finish_returning()
         if call.first_number != self._nodes.next_number:
             self._nodes.account_for(call.first_number, call.spot, bool(recorder.backwards.running))
         if not recorder.recording.used_tensors:

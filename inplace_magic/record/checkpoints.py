@@ -68,6 +68,7 @@ class Checkpoints:
         self.open.append(block)
 
         def leave(result: Any, error: BaseException | None) -> None:
+            self._recorder.functions.finish_returning()
             self.open.pop()
             self._packed.clear()
             for save in block.inner_saves:

@@ -1,7 +1,8 @@
-"""Custom autograd Functions. The mode does not see `apply`, but its Python frame shows."""
+"""Custom autograd Functions. The mode does not see `apply`, but the tracer does."""
 
 from __future__ import annotations
 
+import inspect
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -25,19 +26,51 @@ class Functions:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.depth = 0
+        # Calls whose `forward` has returned. Their node is whole by the time of the next event.
+        self.returning: list[tuple[Call, Node, Any]] = []
 
-    def enter(self, frame: FrameType) -> Leave:
+    def _begin(self, name: str, args: tuple[Any, ...], frame: FrameType, number: int) -> Call:
         recorder = self._recorder
-        variables = frame.f_locals
-        op = Op(variables["cls"].__name__)
         from_user = frame.f_back is recorder.tracer.stack[-1].frame
-        call = Call(op, None, variables["args"], {}, recorder.tracer.spot(), from_user)
-        recorder.nodes.account_for(call.first_number, call.spot)
+        call = Call(Op(name), None, args, {}, recorder.tracer.spot(), from_user)
+        call.first_number = number
+        recorder.nodes.account_for(number, call.spot)
         recorder.nodes.next_number += 1  # the node is numbered before `forward` runs
         for tensor in call.inputs:
             recorder.nodes.read_history(tensor)
         call.versions = [version_of(tensor) for tensor in call.inputs]
         self.depth += 1
+        return call
+
+    def enter_forward(self, frame: FrameType) -> Leave:
+        self._recorder.skimming.end()
+        arguments = inspect.getargvalues(frame)
+        node, *args = (arguments.locals[name] for name in arguments.args)
+        args += arguments.locals[arguments.varargs] if arguments.varargs else ()
+        is_setup = frame.f_code.co_name == "setup_context"
+        name = type(node).__name__.removesuffix("Backward")
+        call = self._begin(name, tuple(args[0] if is_setup else args), frame, node._sequence_nr())
+
+        def leave(result: Any, error: BaseException | None) -> None:
+            self.depth -= 1
+            if (outputs := args[1] if is_setup else result) is not None:
+                self.returning.append((call, node, outputs))
+
+        return leave
+
+    def finish_returning(self) -> None:
+        while self.returning:
+            call, node, outputs = self.returning.pop(0)
+            with hidden_from_modes():
+                self._recorder.nodes.next_number = sequence_nr()
+                if any(parent is not None for parent, _ in node.next_functions):
+                    call.result = outputs
+                    call.node = self._recorder.nodes.read(node, call)
+                self._leave(call, outputs, None, node)
+
+    def enter(self, frame: FrameType) -> Leave:
+        variables = frame.f_locals
+        call = self._begin(variables["cls"].__name__, variables["args"], frame, sequence_nr())
 
         def leave(result: Any, error: BaseException | None) -> None:
             self.depth -= 1
@@ -46,7 +79,9 @@ class Functions:
 
         return leave
 
-    def _leave(self, call: Call, result: Any, error: BaseException | None) -> None:
+    def _leave(
+        self, call: Call, result: Any, error: BaseException | None, node: Node = None
+    ) -> None:
         recorder = self._recorder
         outputs = tensors_in((result,))
         call.targets = self._dirty(call, outputs if error is None else call.inputs)
@@ -57,11 +92,10 @@ class Functions:
                 recorder.refusals.on_error(call, error)
             return
         recorder.calls.after(call, result)
-        for output in outputs if call.node is not None else ():
-            node = output.grad_fn
-            if isinstance(node, CustomNode) and call.node is not None:
-                self._watch_attributes(call, node, call.node)
-                break
+        if call.node is not None:
+            nodes = (node,) if node else (output.grad_fn for output in outputs)
+            if custom := next((n for n in nodes if isinstance(n, CustomNode)), None):
+                self._watch_attributes(call, custom, call.node)
 
     def _dirty(self, call: Call, outputs: list[Tensor]) -> list[Target]:
         """`mark_dirty` bumps the version of an input that `forward` returns."""

@@ -85,6 +85,8 @@ class WatchMode(TorchFunctionMode):
                 if known is None:
                     known = self.relays[key] = _relay(caller), caller.f_code
                 relay = known[0]
+                if trace_function is not tracer.trace_function and not recorder.backwards.running:
+                    recorder.lose_sight()  # in backward, this may be a device's own thread
                 moment = tracer.moment
                 if op.is_recorded and tracer.active and moment is not None:
                     frame = tracer.stack[-1].frame

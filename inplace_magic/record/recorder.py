@@ -49,6 +49,7 @@ _OPAQUE = {
     Landmark.FAST_PATH: "the inference fast path of attention",
     Landmark.THREAD: "another thread",
 }
+_DISPLACED = "A debugger or another tracer took over, so the rest ran unwatched."
 _UNSEEN_WRITE = Op("a call that could not be seen into")
 _running = threading.local()
 
@@ -126,7 +127,8 @@ class Recorder:
             run.remove_hooks()
         _running.recorder = self.outer
         if healthy and not undisturbed and not isinstance(error, KeyboardInterrupt):
-            self.note_gap("A debugger or another tracer took over, so later lines are missing.")
+            healthy = False
+            self.note_gap(_DISPLACED)
         try:
             with hidden_from_modes():
                 for activation in reversed(self.tracer.stack) if healthy else ():
@@ -147,6 +149,12 @@ class Recorder:
         """Our own code raised. The user's run goes on, unwatched."""
         self.tracer.active = False
         self.recording.faults.append(traceback.format_exc())
+
+    def lose_sight(self) -> None:
+        """With no line events, every write would be put down to the wrong line."""
+        if self.tracer.active:
+            self.tracer.active = False
+            self.note_gap(_DISPLACED)
 
     def guarded(self, action: Callable[..., None], *args: Any) -> None:
         try:
@@ -210,6 +218,8 @@ class Recorder:
     def end_statement(self, activation: Activation) -> None:
         statement, moment = activation.statement, activation.moment
         assert statement is not None and moment is not None
+        if self.functions.returning:
+            self.functions.finish_returning()
         if (number := sequence_nr()) != self.nodes.next_number:
             self.nodes.account_for(number, (moment, 0), bool(self.backwards.running))
         sharing = self.sharing
@@ -235,6 +245,8 @@ class Recorder:
         self.graph.detailed = len(stack) > 1 and stack[-2].step is not None
 
     def enter_landmark(self, mark: Landmark, frame: FrameType) -> Leave | None:
+        if self.functions.returning and mark is not Landmark.CHECKPOINT_PACK:
+            self.functions.finish_returning()
         if mark is Landmark.MODULE_INIT:
             note_built(frame.f_locals["self"], self.tracer.spot())
             return None
@@ -254,6 +266,8 @@ class Recorder:
                     return self.backwards.enter(frame)
                 case Landmark.FUNCTION_APPLY:
                     return self.functions.enter(frame)
+                case Landmark.FUNCTION_FORWARD:
+                    return self.functions.enter_forward(frame)
                 case Landmark.CHECKPOINT:
                     return self.checkpoints.enter(frame)
                 case Landmark.CHECKPOINT_PACK:

@@ -58,7 +58,8 @@ def become_reference(copy_expansions: bool) -> None:
     hooks: Any = torch.autograd.graph.saved_tensors_hooks
     hooks(_copy, _copy).__enter__()
     # Checkpointing and offloading would put hooks of their own over ours.
-    hooks.__enter__ = hooks.__exit__ = lambda *_: None
+    for hooks_class in (hooks, *hooks.__subclasses__()):
+        hooks_class.__enter__ = hooks_class.__exit__ = lambda *_: None
     checkpoint: Any = torch.utils.checkpoint.CheckpointFunction
     checkpoint.apply = staticmethod(lambda function, _, *args: function(*args))
 
@@ -68,12 +69,12 @@ def become_reference(copy_expansions: bool) -> None:
     node_class: Any = CustomNode
     node_class.__setattr__ = keep_a_copy
 
-    apply = torch.autograd.Function.__dict__["apply"].__func__
+    apply = torch.autograd.Function.__dict__["apply"]
 
     def apply_with_own_outputs(cls: Any, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(cls.forward, "gives_own_outputs"):
             cls.forward = staticmethod(_with_own_outputs(cls.forward))
-        return apply(cls, *args, **kwargs)
+        return apply.__get__(None, cls)(*args, **kwargs)
 
     function_class: Any = torch.autograd.Function
     function_class.apply = classmethod(apply_with_own_outputs)

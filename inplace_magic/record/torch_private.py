@@ -9,10 +9,11 @@ from enum import Enum, auto
 from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor
 
 Node = Any  # torch.autograd.graph.Node leaves out the members that we need
@@ -59,6 +60,7 @@ class Landmark(Enum):
     MODULE_INIT = auto()
     OPTIMIZER_STEP = auto()
     FUNCTION_APPLY = auto()
+    FUNCTION_FORWARD = auto()
     BACKWARD = auto()
     CHECKPOINT = auto()
     CHECKPOINT_PACK = auto()
@@ -70,6 +72,10 @@ class Landmark(Enum):
     THREAD = auto()
 
 
+# From torch 2.14 on, `checkpoint` is also a decorator, and both forms share one body.
+_CHECKPOINT_BODY = getattr(
+    torch.utils.checkpoint, "_checkpoint_impl", torch.utils.checkpoint.checkpoint
+).__name__
 _LANDMARKS = {
     "nn/modules/module.py": {
         "Module._call_impl": Landmark.MODULE_CALL,
@@ -79,7 +85,7 @@ _LANDMARKS = {
     "autograd/function.py": {"Function.apply": Landmark.FUNCTION_APPLY},
     "autograd/graph.py": {"_engine_run_backward": Landmark.BACKWARD},
     "utils/checkpoint.py": {
-        "checkpoint": Landmark.CHECKPOINT,
+        _CHECKPOINT_BODY: Landmark.CHECKPOINT,
         "_checkpoint_hook.__init__.pack_hook": Landmark.CHECKPOINT_PACK,
         "_checkpoint_hook.__init__.unpack_hook": Landmark.CHECKPOINT_UNPACK,
     },
@@ -95,6 +101,17 @@ _LANDMARKS = {
     "onnx/__init__.py": {"export": Landmark.EXPORT},
 }
 _TORCH_DIR = str(Path(torch.__file__).parent)
+
+
+_APPLY_HAS_FRAME = isinstance(torch.autograd.Function.__dict__["apply"], classmethod)
+
+
+def stands_in_for_apply(frame: FrameType) -> bool:
+    """From torch 2.14 on, `Function.apply` is C++, and shows only by the method that gets `ctx`."""
+    code = frame.f_code
+    if _APPLY_HAS_FRAME or code.co_name not in ("forward", "setup_context") or not code.co_argcount:
+        return False
+    return issubclass(type(frame.f_locals[code.co_varnames[0]]), CustomNode)
 
 
 def landmark(code: CodeType) -> Landmark | None:

@@ -14,7 +14,7 @@ from ..model import Owner, Source
 from .namespaces import SNAPSHOTS_LOCALS, Namespace, sees_own_locals
 from .position import Moment, Site, Spot, Turn
 from .statements import Statement, StatementTable, statement_table
-from .torch_private import Landmark, landmark
+from .torch_private import Landmark, landmark, stands_in_for_apply
 from .user_code import is_top_level, is_user_frame, location_in, source_of
 
 RELAY_NAME = "<torch call>"
@@ -42,6 +42,7 @@ class UserCode(NamedTuple):
     is_comprehension: bool
     is_lambda: bool
     sees_own_locals: bool
+    stands_in_for_apply: bool
 
 
 class Activation:
@@ -59,6 +60,7 @@ class Activation:
         "locals",
         "modules",
         "moment",
+        "on_return",
         "outer_moment",
         "sites",
         "statement",
@@ -73,6 +75,7 @@ class Activation:
         self.info = info
         self.statement: Statement | None = None
         self.step: Any = None
+        self.on_return: Leave | None = None
         self.outer_moment = outer = tracer.moment
         self.moment: Moment | None = None
         self.globals = tracer.globals_of(frame)
@@ -118,6 +121,8 @@ class Activation:
                 self.on_line(frame.f_lineno)
             elif event == "return":
                 tracer.leave(self)
+                if self.on_return is not None:
+                    self.on_return(arg, None)
         except Exception:
             tracer.listener.fail()
 
@@ -178,7 +183,7 @@ class Tracer:
         self._codes: dict[int, tuple[UserCode | Landmark | None, CodeType]] = {}
         self._ignored: set[int] = set()
         self._suspended_turns: dict[int, tuple[Turn | None, Turn | None]] = {}
-        self._on_call = self.on_call
+        self.trace_function = self.on_call
         self._displaced: Any = None
         self._root: tuple[FrameType, Any] | None = None
 
@@ -194,11 +199,11 @@ class Tracer:
             site = activation._new_site(root.f_lineno)
             self.moment = activation.moment = Moment(site, None, next_clock())
             root.f_trace = activation.on_event
-        sys.settrace(self._on_call)
+        sys.settrace(self.trace_function)
 
     def stop(self) -> bool:
         """Put back the trace function that we displaced. False if another has displaced ours."""
-        undisturbed = sys.gettrace() in (self._on_call, getattr)
+        undisturbed = sys.gettrace() in (self.trace_function, getattr)
         sys.settrace(self._displaced)
         self.active = False
         for activation in self.stack:
@@ -222,7 +227,7 @@ class Tracer:
         sys.settrace(getattr)
 
     def look_back(self) -> None:
-        sys.settrace(self._on_call)
+        sys.settrace(self.trace_function)
 
     def spot(self) -> Spot:
         assert self.moment is not None
@@ -252,6 +257,7 @@ class Tracer:
             code.co_name in _COMPREHENSIONS,
             code.co_name == "<lambda>",
             sees_own_locals(code),
+            stands_in_for_apply(frame),
         )
 
     def _classify(self, frame: FrameType) -> UserCode | Landmark | None:
@@ -259,7 +265,9 @@ class Tracer:
         is_class_body = not is_top_level(code) and not code.co_flags & inspect.CO_OPTIMIZED
         if code.co_name == RELAY_NAME or is_class_body:
             return None
-        return landmark(code) or (self._user_code(frame) if is_user_frame(frame) else None)
+        if is_user_frame(frame):
+            return self._user_code(frame)
+        return Landmark.FUNCTION_FORWARD if stands_in_for_apply(frame) else landmark(code)
 
     def on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
         if id(frame.f_code) in self._ignored or not self.active:
@@ -270,7 +278,14 @@ class Tracer:
                 known = self._codes[id(frame.f_code)] = self._classify(frame), frame.f_code
             role = known[0]
             if isinstance(role, UserCode):
-                return None if self.in_op else self._enter(frame, role).on_event
+                if self.in_op:
+                    return None
+                leave = None
+                if role.stands_in_for_apply and self.moment is not None:
+                    leave = self.listener.enter_landmark(Landmark.FUNCTION_FORWARD, frame)
+                activation = self._enter(frame, role)
+                activation.on_return = leave
+                return activation.on_event
             if role is None:
                 self._ignored.add(id(frame.f_code))
             if role is None or self.moment is None:
