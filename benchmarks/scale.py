@@ -21,6 +21,7 @@ for i in range(1, {0} + 1):
         h += 1
     h.sum().backward()
 """
+PURE_PYTHON = "for i in range(200_000):\n    n = i + 1"
 DRAWINGS = {
     "1,000-step RNN": """
 cell, h = nn.RNNCell(8, 8), torch.zeros(4, 8)
@@ -38,7 +39,7 @@ net(torch.randn(2, 16, 64)).sum().backward()
 def run_alone(setup: str, cell: str) -> tuple[float, float]:
     """Seconds, and the peak resident memory of the process in MB (as Linux reports it)."""
     shell = new_shell()
-    shell.run_cell(setup + "\ntorch.optim.SGD([torch.zeros(1)]);").raise_error()
+    shell.run_cell(setup + "\nfirst_use = torch.optim.SGD([torch.zeros(1)])").raise_error()
     return seconds(shell, cell), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
@@ -53,8 +54,8 @@ def compare(label: str, setup: str, cell: str) -> None:
 
 
 def main() -> None:
+    compare("resnet", WORKLOADS["resnet"].setup, WORKLOADS["resnet"].cell)
     for name, (_, setup, cell) in WORKLOADS.items():
-        compare(name, setup, cell)
         compare(f"{name} x10", setup, re.sub(r"range\((\d+)\)", r"range(\g<1>0)", cell))
 
     shell = new_shell()
@@ -72,10 +73,12 @@ def main() -> None:
         start = time.perf_counter()
         size = len(inplace_magic.last_trace().to_html())
         print(f"{label}: drawn in {time.perf_counter() - start:.2f} s, {size // 1000} KB")
+    plain, watched = (seconds(shell, prefix + PURE_PYTHON) for prefix in ("", WATCH))
+    print(f"a line with no tensor: {(watched - plain) / 400_000 * 1e6:.1f} microseconds more")
     few = min(seconds(shell, WATCH + TINY_LOOP) for _ in range(3))
     shell.run_cell("globals().update({f'v{i}': torch.ones(1) for i in range(5000)})")
     many = min(seconds(shell, WATCH + TINY_LOOP) for _ in range(3))
-    print(f"5,000 idle variables add {(many - few) * 1000:.0f} ms to tiny_loop's {few:.2f} s")
+    print(f"tiny_loop watched: {few:.2f} s, and {many:.2f} s beside 5,000 idle tensors")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-"$checkout/.venv/bin/python" -m build --outdir dist "$checkout" >/dev/null
+"$checkout/.venv/bin/python" -m build --outdir dist "$checkout" >build.log 2>&1 || { cat build.log; exit 1; }
 python3 -m venv env
 cat >cell.ipy <<'CELL'
 %%autograd_watch --save graph.svg
@@ -17,7 +17,7 @@ CELL
 
 for source in dist/*.whl dist/*.tar.gz "git+file://$checkout"; do
   env/bin/pip install -q --constraint "$checkout/constraints.txt" "$source"
-  PATH="$scratch/env/bin" ipython --ipython-dir=ipython --ext=inplace_magic cell.ipy >/dev/null
+  PATH="$scratch/env/bin" ipython --ipython-dir="$scratch" --ext=inplace_magic cell.ipy >/dev/null
   grep -q 'inplace faulty' graph.svg
   echo "ok: $source"
   rm graph.svg

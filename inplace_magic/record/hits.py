@@ -166,7 +166,7 @@ class Hits:
             if spot and exact:
                 self._recorder.count_writes(1)
                 shown = self._graph.add_grouped_write(
-                    lambda: "raw write", save.memory, save.offset, spot
+                    lambda: "outside torch", save.memory, save.offset, spot
                 )
             save.unnoticed = ((Write(place, None, save.name), shown),)
             save.slipped_by = Bypass.RAW

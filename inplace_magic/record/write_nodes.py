@@ -61,7 +61,8 @@ def draw(recorder: Recorder, call: Call, target: Target, memory: Memory) -> None
         if target.names:
             same = owner is tensor and target.name
             node.variable = same or best_name(target.names, (id(owner),))
-            node.via = target.name if target.name != node.variable else None
+            via = _as_written(target, memory)
+            node.via = via if via != node.variable else None
 
 
 def draw_refused(graph: GraphLog, call: Call, target: Target, memory: Memory) -> GraphNode:
@@ -70,6 +71,14 @@ def draw_refused(graph: GraphLog, call: Call, target: Target, memory: Memory) ->
     if source := graph.node_of(target.tensor, memory):
         node.unrecorded_parents.add(source.id)
     return node
+
+
+def _as_written(target: Target, memory: Memory) -> str | None:
+    """`y.data` or `y[…]`, if the write went through a temporary that was made from `y`."""
+    alias = memory.alias_of(target.tensor)
+    if not (target.name and alias) or any(n.tensor is target.tensor for n in target.names or ()):
+        return target.name
+    return target.name + {"data": ".data", "__getitem__": "[…]"}.get(alias.op, f".{alias.op}(…)")
 
 
 def _goes_through_detached(target: Target) -> bool:

@@ -85,7 +85,7 @@ def _write_title(node: GraphNode, module: str | None) -> str:
     """The write much as the user spelled it."""
     write, target = node.write or "", node.via or node.variable or ""
     if node.is_group:
-        return f"{module}.step()" if module and write == "step" else module or f"{write}()"
+        return f"{module}.step()" if module and write == "step" else module or write
     if write.endswith("="):
         return f"{target}{'' if write[0] in '[.' else ' '}{write} …".strip()
     if module:

@@ -40,6 +40,11 @@ export function prose(text: string): Child[] {
     .map((part, index) => (index % 2 ? h("code", part) : part.replaceAll("->", "→")));
 }
 
+/** A long name may wrap, but only between its parts. */
+export function dotted(name: string): Child[] {
+  return name.split(/(?=[.[])/).flatMap((part) => [part, h("wbr")]);
+}
+
 export function table(className: string, headings: string[], body: HTMLElement): HTMLElement {
   const head = h("thead", h("tr", ...headings.map((heading) => h("th", heading))));
   return h(`table.${className}`, head, body);

@@ -86,7 +86,7 @@ export class GraphPane {
       .filter(([, box]) => marks.some((mark) => box.marked.includes(mark.node ?? -1)))
       .flatMap(([id]) => this.node(id));
     const first = this.node(Object.keys(this.boxes)[0] ?? null);
-    const important = [...this.node(this.lastClicked), ...this.paint(), ...marked];
+    const important = [...this.node(this.lastClicked), ...marked, ...this.paint()];
     this.viewport.open(important.length ? important : first);
   }
 

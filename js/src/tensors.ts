@@ -1,5 +1,5 @@
 import type { Row, State } from "./data";
-import { clickable, h, table, titled } from "./dom";
+import { clickable, dotted, h, table, titled } from "./dom";
 import type { Selection } from "./selection";
 
 const COLOURS = 8;
@@ -35,7 +35,13 @@ function memoryLetter(memory: number | null | undefined): HTMLElement | null {
 function memory(row: Row): HTMLElement {
   const [before, after] = [row.before?.[6], row.after?.[6]];
   const latest = after ?? before;
-  const cells = [...(row.strip ?? "")].map((cell) => h(`i.${STRIP_CLASSES[cell] ?? ""}`));
+  // A few elements are drawn one by one, and many as runs.
+  const runs = row.strip?.match(row.strip.length > 16 ? /(.)\1*/g : /./g) ?? [];
+  const cells = runs.map((run) => {
+    const cell = h(`i.${STRIP_CLASSES[run.charAt(0)] ?? ""}`);
+    cell.style.flexGrow = String(run.length);
+    return cell;
+  });
   const strip = h(`span.strip.m${(latest ?? 0) % COLOURS}`, ...cells);
   return h(
     ".memory",
@@ -77,7 +83,7 @@ function tensorRow(row: Row): HTMLElement {
     "tr",
     h(
       "td.name",
-      row.name,
+      ...dotted(row.name),
       titled(h("small", shape, row.scope && ` in ${row.scope}`), row.type ?? ""),
     ),
     h(
