@@ -28,3 +28,19 @@ def test_stored_outputs_are_small_pictures_with_no_local_path(path):
     text = path.read_text(encoding="utf-8")
     assert "data:image/svg+xml" in text and len(text) < 500_000
     assert "site-packages" not in text and "ipykernel_" not in text
+
+
+def test_watching_every_cell_in_a_real_kernel(tmp_path):
+    cells = [
+        "%load_ext inplace_magic\n%autograd_watch on\nimport asyncio, torch",
+        "x = torch.ones(2, requires_grad=True)\nawait asyncio.sleep(0.01)\ny = x.exp()",
+        "await asyncio.sleep(0.01)\ny.data += 1",
+        "y.sum().backward()",
+    ]
+    path = tmp_path / "on.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)]), path)
+    *quiet, last = (cell.outputs for cell in executed(path).cells)
+    assert quiet == [[], [], []]
+    assert re.search(
+        r"Line 2 of .* changed `y` after exp\(\) on line 3 of", last[0].data["text/plain"]
+    )

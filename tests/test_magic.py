@@ -60,7 +60,9 @@ def test_same_traceback(shell, capsys, cell):
         result = shell.run_cell(text, store_history=True)
         error = result.error_before_exec or result.error_in_exec
         output = re.sub(
-            r"In ?\[\d+\]|<(ipython-input-|cell line|module)[^>]*>", "", capsys.readouterr().out
+            r"In ?\[\d+\]|<(ipython-input-|cell line|module)[^>]*>(\(\))?",
+            "",
+            capsys.readouterr().out,
         )
         frames = traceback.extract_tb(error.__traceback__)
         assert not result.success and all("inplace_magic/" not in f.filename for f in frames)

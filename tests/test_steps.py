@@ -47,6 +47,12 @@ def test_q1_what_counts_as_in_place(shell, watched, line):
     assert matches(change.after, run.ns["x"])
 
 
+@pytest.mark.parametrize("dropout", ["nn.Dropout(0.0, True)", "nn.Dropout(0.5, True).eval()"])
+def test_a_dropout_that_does_nothing_is_no_write(watched, dropout):
+    run = watched(f"x = torch.ones(2)\n{dropout}(x)")
+    assert run.changes(3) == {} and run.ns["x"]._version == 0
+
+
 def test_q2_rebinding_is_not_writing(watched):
     run = watched("x = torch.ones(2)\nother = x\nx += 1\nx = x + 1")
     assert {c.name: c.kind for c in run.changes(4).values()} == {"x": "written", "other": "written"}

@@ -120,7 +120,8 @@ class Op:
         written = list(self.rule(args, kwargs)) if self.rule else []
         if kwargs:
             written.append(kwargs.get("out"))
-            if kwargs.get("inplace") and (kwargs.get("training", True) or "p" not in kwargs):
+            is_idle_dropout = "p" in kwargs and not (kwargs["p"] and kwargs.get("training", True))
+            if kwargs.get("inplace") and not is_idle_dropout:
                 written += _first(args, kwargs)
         return tensors_in(written)
 
