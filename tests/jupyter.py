@@ -17,6 +17,7 @@ SETUP = (
     "%load_ext inplace_magic\nimport torch\nfrom torch import nn\nimport torch.nn.functional as F"
 )
 TIMEOUT_MS = 90_000
+PANEL = "jupyterapp.shell.currentWidget"
 
 
 def find_chromium():
@@ -87,14 +88,10 @@ class Server:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
 
-    def api(self, path, method="GET"):
-        request = urllib.request.Request(f"{self.url}/api/{path}?token={self.token}", method=method)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-            return json.loads(reply.read() or "null")
-
-    def stop_kernels(self):
-        for session in self.api("sessions"):
-            self.api(f"sessions/{session['id']}", "DELETE")
+    def api(self, path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{self.url}/api/{path}?token={self.token}") as reply:
+            return json.load(reply)
 
     def write(self, name, cells):
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
@@ -118,6 +115,7 @@ class Notebook:
         page.goto(f"{server.url}/{app}/{name}?token={server.token}&reset")
         page.wait_for_selector(".jp-Notebook .jp-Cell")
         page.evaluate("async () => { await jupyterapp.restored; }")
+        self._wait_for_idle_kernel()
         if app == "lab/tree":
             page.evaluate("jupyterapp.shell.collapseLeft()")
 
@@ -129,11 +127,18 @@ class Notebook:
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
 
     def run(self, *indexes):
-        panel = "jupyterapp.shell.currentWidget"
-        self.page.wait_for_function(f"{panel}?.sessionContext?.session?.kernel?.status === 'idle'")
+        self._wait_for_idle_kernel()
         for index in indexes:
-            self.page.evaluate(f"{panel}.content.activeCellIndex = {index}")
+            self.page.evaluate(f"{PANEL}.content.activeCellIndex = {index}")
             self.command("notebook:run-cell")
+
+    def stop_kernel(self):
+        """Asks through the page: a kernel that dies behind its back brings up a dialog."""
+        self.page.evaluate(f"async () => {{ await {PANEL}.sessionContext.shutdown(); }}")
+
+    def _wait_for_idle_kernel(self):
+        status = f"{PANEL}?.sessionContext?.session?.kernel?.status"
+        self.page.wait_for_function(f"{status} === 'idle'")
 
     def viewer(self, index):
         viewer = self.cell(index).locator(".viewer")

@@ -27,7 +27,7 @@ DEEP = """%config AutogradWatch.max_nodes = 10
 net = nn.Sequential(*[nn.Sequential(*[nn.Tanh() for _ in range(5)]) for _ in range(4)])"""
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def browser():
     with chromium() as running:
         yield running
@@ -70,7 +70,6 @@ def test_stepping_follows_the_kernel_both_ways(browser, server, view):
     notebook.run(3)
     expect(notebook.cell(3)).to_contain_text("at 1")
     assert notebook.errors == []
-    notebook.page.close()
 
 
 @pytest.mark.parametrize("app", ["lab/tree", "notebooks"])
@@ -81,21 +80,16 @@ def test_a_saved_notebook_steps_with_no_kernel(browser, server, app):
     notebook.run(0, 1)
     notebook.viewer(1)
     notebook.command("docmanager:save")
+    notebook.stop_kernel()
     notebook.page.close()
-    server.stop_kernels()
 
-    server.configure(
-        "notebook-extension/tracker", autoStartDefaultKernel=False, windowingMode="none"
-    )
     reopened = Notebook(browser, server, name, app)
+    reopened.stop_kernel()
+    assert name not in [session["path"] for session in server.api("sessions")]
     viewer = reopened.viewer(1)
-    server.stop_kernels()
-    dialog = reopened.page.locator(".jp-Dialog")  # Notebook 7 asks which kernel to start
-    reopened.page.add_locator_handler(dialog, lambda: dialog.locator(".jp-mod-reject").click())
     viewer.get_by_label("Previous step").click()
     at_step(viewer, 3)
     expect(viewer.locator(".node.inplace")).to_have_count(1)
-    reopened.page.close()
 
 
 def test_a_folded_box_opens_and_a_repair_is_inserted(browser, server):
@@ -113,7 +107,6 @@ def test_a_folded_box_opens_and_a_repair_is_inserted(browser, server):
     expect(notebook.cell(2).locator(".cm-content")).not_to_contain_text("clone")
     notebook.theme("Dark")
     expect(graph).to_have_class("viewer dark")
-    notebook.page.close()
 
 
 def test_an_exported_notebook_works_offline(browser, server):
@@ -127,4 +120,3 @@ def test_an_exported_notebook_works_offline(browser, server):
     viewer.get_by_label("First step").click()
     at_step(viewer, 1)
     assert viewer.evaluate("element => element.scrollWidth <= element.clientWidth")
-    context.close()
