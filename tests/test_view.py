@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -67,7 +68,9 @@ def test_resnet_shows_every_in_place_op(shell, watched):
     in_place = having(trace.to_svg(), "inplace")
     assert sum("ReluBackward0" in text for text in in_place) == 17
     assert sum("out +=" in text for text in in_place) == 8
-    assert trace.findings == [] and trace.gaps == []
+    assert trace.findings == []
+    assert {step.iterations for step in trace.steps} == {(1,)}  # whole iterations only
+    assert trace.gaps == [mock.ANY] and "Raise max_steps" in trace.gaps[0]
     assert max(len(Rows().of(step.changes)) for step in trace.steps) <= 10
 
 

@@ -50,6 +50,7 @@ class Run:
         self.accumulates = False
         self.is_skimmed = False  # `executed` then lacks the nodes that were only skimmed
         self.executed: set[LiveNode] = set()
+        self.stubs: list[LiveNode] = []
         self.wanted: dict[LiveNode, Tensor] = {}
         self.hooked: set[LiveNode] = set()
         self.handles: list[Any] = []
@@ -94,9 +95,10 @@ class Backwards:
             recorder.hits.poll(spot, forced=True)
         run = Run(spot, [n for output in variables["t_outputs"] if (n := _node_of(output))])
         run.inputs, run.accumulates = inputs, accumulates
-        if recorder.skimming.has_stubs and not (keep_graph or inputs or recorder.copies.polled):
+        if recorder.skimming.stubs and not (keep_graph or inputs or recorder.copies.polled):
             # All of it will run and be freed, so there is no need to read it first.
-            run.executed, run.is_skimmed = recorder.nodes.known_behind(run.roots), True
+            run.executed, run.stubs = recorder.nodes.known_behind(run.roots)
+            run.is_skimmed = True
             run.wanted = {live: live.leaf for live in run.executed if live.leaf is not None}
         else:
             self._plan(run)
@@ -205,9 +207,9 @@ class Backwards:
                 self._recorder.writes.finish(call, target)
 
     def _succeeded(self, run: Run, keep_graph: bool) -> None:
+        if run.is_skimmed:
+            self._recorder.skimming.note_freed(run.stubs)
         for live in run.executed:
-            if run.is_skimmed:
-                live.is_complete = True  # freed, so there is nothing left to read
             if live.cuts:
                 self._recorder.cuts.reached_loss(live.cuts, run.spot)
             if live.saves:

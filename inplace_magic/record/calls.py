@@ -15,6 +15,7 @@ from .torch_private import hidden_from_modes, is_protected_view, sequence_nr, ve
 
 if TYPE_CHECKING:
     from .recorder import Recorder
+    from .skimming import Routine
     from .targets import Target
 
 
@@ -27,6 +28,8 @@ class Call:
     node: LiveNode | None = None  # the new history of the first output that has one
     shadow_result: Any = None
     must_hide = False
+    routine: Routine | None = None  # set while it is being skimmed
+    skimmed_write: Memory | None = None
     lesson: tuple[int, int] | None = None  # what `Skimming.learn` needs from before the call
     _inputs: list[Tensor] | None = None
 
@@ -74,7 +77,7 @@ class Calls:
             with hidden_from_modes():
                 recorder.names.scan_open_frames()
         if op.sets:
-            self._before_setting(call)
+            self.before_setting(call)
         if recorder.shadow is not None:
             recorder.shadow.before(call)
         if (op.rule or call.kwargs) and (written := op.targets(call.args, call.kwargs)):
@@ -86,7 +89,7 @@ class Calls:
         if recorder.checkpoints.open:
             recorder.checkpoints.before(call)
 
-    def _before_setting(self, call: Call) -> None:
+    def before_setting(self, call: Call) -> None:
         tensor, steps = call.inputs[0], self._recorder.steps
         memory = memory_of(tensor)
         if memory is None:
@@ -133,6 +136,8 @@ class Calls:
             recorder.shadow.after(call)
         if recorder.usage is not None:
             recorder.usage.after(call, outputs)
+        if call.lesson is not None:
+            recorder.skimming.learn(call, *call.lesson)
 
     def _read_written(self, call: Call, target: Target) -> None:
         base = target.tensor._base

@@ -25,7 +25,7 @@ class GraphLog:
         self.nodes: list[GraphNode] = []
         self.detailed = False  # if not, a repeat only raises the count of its last node
         self.token = object()
-        self.repeated: deque[GraphNode] = deque(maxlen=MAX_ORDINAL)  # the latest to be counted
+        self.latest: deque[GraphNode] = deque(maxlen=MAX_ORDINAL)  # added, or counted again
         self.leaves: dict[tuple[int, int], GraphNode] = {}
         self._plain: dict[int, GraphNode] = {}  # by memory, for tensors with no history
         self._last_write: dict[int, GraphNode] = {}  # by memory, unrecorded writes only
@@ -49,13 +49,14 @@ class GraphLog:
             last = site.nodes.get(key)
             if last is not None and not (self.detailed and number < MAX_DETAILED_NODES):
                 last.count += 1
-                self.repeated.append(last)
+                self.latest.append(last)
                 return last
             fold_key = number if last is None else last.fold_key
             node = GraphNode(
                 number, kind, name, fold_key, site.location, site.modules, moment.clock
             )
             site.nodes[key] = node
+            self.latest.append(node)
         self.nodes.append(node)
         return node
 
@@ -78,7 +79,7 @@ class GraphLog:
         if live.graph_token is self.token:
             return live.shown
         if live.skimmed is not None:
-            return self.local(live.skimmed[0].shown[-1]) if live.skimmed[0].shown else None
+            return live.skimmed[0].node and self.local(live.skimmed[0].node)
         inherited, queue = {}, deque([live])
         while queue and len(self._copies) < MAX_INHERITED_NODES:
             current = queue.popleft()

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from .calls import Call
 from .ops import METADATA, Args, Kwargs, Op, describe
-from .torch_private import DISPATCHER_CODE, hidden_from_modes, mode_depth, sequence_nr
+from .torch_private import DISPATCHER_CODE, hidden_from_modes, mode_depth
 from .tracer import RELAY_NAME
 
 if TYPE_CHECKING:
@@ -30,8 +30,9 @@ _OPS: dict[Any, Op] = {}
 _UNEVENTFUL: set[Any] = set()  # `shape`, `dim` and the like
 _UNKNOWN = Op("call", is_recorded=False)
 
+Relay = Callable[[Any, Args, Kwargs], Any]
 # A lambda, because its call is on its first line, which `_relay` can then renumber.
-_call_directly: Callable[..., Any] = lambda func, args, kwargs: func(*args, **kwargs)  # noqa: E731
+_call_directly: Relay = lambda func, args, kwargs: func(*args, **kwargs)  # noqa: E731
 
 
 def _learn(func: Any) -> Op:
@@ -43,7 +44,7 @@ def _learn(func: Any) -> Op:
     return op
 
 
-def _relay(caller: FrameType) -> Callable[[Any, Args, Kwargs], Any]:
+def _relay(caller: FrameType) -> Relay:
     """Calls a function as if from the caller's line, so that its warnings still point there."""
     code = _call_directly.__code__.replace(
         co_filename=caller.f_code.co_filename,
@@ -56,8 +57,10 @@ def _relay(caller: FrameType) -> Callable[[Any, Args, Kwargs], Any]:
 class WatchMode(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self.recorder = recorder
-        self.relays: dict[int, tuple[Callable, CodeType]] = {}
+        self._recorder = recorder
+        self._tracer = recorder.tracer
+        self._skimming = recorder.skimming
+        self.relays: dict[int, tuple[Relay, CodeType]] = {}  # by call site
 
     def __torch_function__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
@@ -65,94 +68,79 @@ class WatchMode(TorchFunctionMode):
         if func in _UNEVENTFUL:
             return func(*args, **kwargs) if kwargs else func(*args)
         trace_function = gettrace()
-        switched = _SWITCH_TRACING
-        recorder = self.recorder
-        tracer, skimming = recorder.tracer, recorder.skimming
         try:
-            if switched:
+            if _SWITCH_TRACING:
                 settrace(None)
-            kwargs = kwargs or {}
-            op, call = _UNKNOWN, None
-            routine: Any = None
-            relay = _call_directly
-            try:
-                op = _OPS.get(func) or _learn(func)
-                caller: Any = _getframe(1)
-                if caller.f_code is DISPATCHER_CODE:
-                    caller = caller.f_back.f_back
-                key = id(caller.f_code) << 24 | caller.f_lasti
-                known = self.relays.get(key)
-                if known is None:
-                    known = self.relays[key] = _relay(caller), caller.f_code
-                relay = known[0]
-                if trace_function is not tracer.trace_function and not recorder.backwards.running:
-                    recorder.lose_sight()  # in backward, this may be a device's own thread
-                moment = tracer.moment
-                if op.is_recorded and tracer.active and moment is not None:
-                    frame = tracer.stack[-1].frame
-                    spot = moment, frame.f_lasti
-                    # We hide only if a subclass or another mode could see us look.
-                    hide = recorder.graph.detailed or (types and types != _PLAIN) or mode_depth()
-                    key = key << 8 | moment.made & 255
-                    routine = None if hide else skimming.routine(moment, key, op, args, kwargs)
-                    if routine is None:
-                        call = Call(op, func, args, kwargs, spot, caller is frame)
-                        self._before(call, bool(hide), key)
-                    else:
-                        first, memory = sequence_nr(), skimming.target
-            except Exception:
-                recorder.fail()
-                call = routine = None
-            if switched and (op.is_backward or recorder.checkpoints.open):
-                settrace(trace_function)  # these have frames for the tracer to follow
-                switched = False
-            if call is None and routine is None:
-                return relay(func, args, kwargs)
-            tracer.in_op = True
-            try:
-                result = relay(func, args, kwargs)
-            except Exception as error:
-                failed = call or Call(op, func, args, kwargs, spot, caller is frame)
-                recorder.guarded(self._refused, failed, error, call is None)
-                raise
-            try:
-                if call is None and not skimming.skim(routine, spot, first, result, memory):
-                    call = Call(op, func, args, kwargs, spot, caller is frame)
-                    skimming.take_back(call, first, memory)
-                if call is not None:
-                    self._after(call, result)
-            except Exception:
-                recorder.fail()
-            return result
+            return self._follow(func, types, args, kwargs or {}, trace_function)
         finally:
-            tracer.in_op = False
-            if switched:
+            self._tracer.in_op = False
+            if _SWITCH_TRACING and gettrace() is None:
                 settrace(trace_function)
 
-    def _before(self, call: Call, hide: bool, key: int) -> None:
-        recorder = self.recorder
-        if hide:
+    def _follow(self, func: Any, types: Any, args: Args, kwargs: Kwargs, traced_by: Any) -> Any:
+        recorder, tracer = self._recorder, self._tracer
+        op, relay, call = _UNKNOWN, _call_directly, None
+        try:
+            op = _OPS.get(func) or _learn(func)
+            caller: Any = _getframe(2)
+            if caller.f_code is DISPATCHER_CODE:
+                caller = caller.f_back.f_back
+            key = id(caller.f_code) << 24 | caller.f_lasti
+            if key not in self.relays:
+                self.relays[key] = _relay(caller), caller.f_code
+            relay = self.relays[key][0]
+            if traced_by is not tracer.trace_function and not recorder.backwards.running:
+                recorder.lose_sight()  # in backward, this may be a device's own thread
+            if op.is_recorded and tracer.active and tracer.moment is not None:
+                frame = tracer.stack[-1].frame
+                spot = tracer.moment, frame.f_lasti
+                call = self._begin(Call(op, func, args, kwargs, spot, caller is frame), types, key)
+        except Exception:
+            recorder.fail()
+        if _SWITCH_TRACING and (op.is_backward or recorder.checkpoints.open):
+            settrace(traced_by)  # these have frames for the tracer to follow
+        if call is None:
+            return relay(func, args, kwargs)
+        tracer.in_op = True
+        try:
+            result = relay(func, args, kwargs)
+        except Exception as error:
+            recorder.guarded(self._refused, call, error)
+            raise
+        try:
+            if call.routine is None or not self._skimming.skim(call, result):
+                self._finish(call, result)
+        except Exception:
+            recorder.fail()
+        return result
+
+    def _begin(self, call: Call, types: Any, key: int) -> Call | None:
+        recorder = self._recorder
+        if call.op.sets == "grad" and call.args[-1] is None:  # `zero_grad` makes hundreds
+            if recorder.graph.detailed:
+                with hidden_from_modes():
+                    recorder.calls.before_setting(call)
+            return None
+        # A subclass or another mode would see us look.
+        is_observed = (types and types != _PLAIN) or mode_depth()
+        if self._skimming.allowed and not is_observed and self._skimming.begin(call, key):
+            return call
+        if is_observed or recorder.graph.detailed:
             call.must_hide = True
             with hidden_from_modes():
                 recorder.calls.before(call)
-            return
-        if recorder.skimming.allowed:
-            call.lesson = key, call.spot[0].made
-            recorder.skimming.eventful = False
-            recorder.graph.repeated.clear()
-        recorder.calls.before(call)
+        else:
+            recorder.calls.before(call)
+        return call
 
-    def _after(self, call: Call, result: Any) -> None:
-        recorder = self.recorder
+    def _finish(self, call: Call, result: Any) -> None:
         if call.must_hide:
             with hidden_from_modes():
-                recorder.calls.after(call, result)
-            return
-        recorder.calls.after(call, result)
-        if call.lesson is not None:
-            recorder.skimming.learn(call, *call.lesson, list(recorder.graph.repeated))
+                self._recorder.calls.after(call, result)
+        else:
+            self._recorder.calls.after(call, result)
 
-    def _refused(self, call: Call, error: Exception, was_skimmed: bool) -> None:
-        if was_skimmed:
-            self.recorder.calls.before(call)
-        self.recorder.refusals.on_error(call, error)
+    def _refused(self, call: Call, error: Exception) -> None:
+        if call.routine is not None:
+            self._recorder.calls.before(call)
+        self._recorder.refusals.on_error(call, error)

@@ -81,8 +81,9 @@ class Names:
             if shape is Shape.TENSOR:
                 self.add((namespace, inner), item)
                 tensors.append(Named(namespace, inner, item))
-            elif not self._has_better_name(item, namespace, inner):
-                self._objects[id(item)] = namespace, inner
+            elif self._objects.get(id(item)) != (namespace, inner):
+                if not self._has_better_name(item, namespace, inner):
+                    self._objects[id(item)] = namespace, inner
         return tensors
 
     def _has_better_name(self, value: object, namespace: Namespace, path: Path) -> bool:

@@ -76,15 +76,22 @@ class Nodes:
                 live = self._record(node, tuple(parents), call)
         return live
 
-    def known_behind(self, roots: list[Node]) -> set[LiveNode]:
-        """The records behind `roots`, found through the real graph, since stubs have no edges."""
-        seen, pending = set(roots), list(roots)
+    def known_behind(self, roots: list[Node]) -> tuple[set[LiveNode], list[LiveNode]]:
+        """The records behind `roots`: those read in full, and the stubs, which have no edges."""
+        seen, pending = {None, *roots}, list(roots)
+        read, stubs = set(), []
         for node in pending:
+            if (live := node.metadata.get(METADATA_KEY)) is None:
+                pass
+            elif live.skimmed is None:
+                read.add(live)
+            else:
+                stubs.append(live)
             for parent, _ in node.next_functions:
-                if parent is not None and parent not in seen:
+                if parent not in seen:
                     seen.add(parent)
                     pending.append(parent)
-        return {node.metadata.get(METADATA_KEY) for node in pending} - {None}
+        return read, stubs
 
     def complete(self, roots: list[Node]) -> None:
         """Read in full what was only skimmed behind `roots`."""

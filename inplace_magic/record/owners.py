@@ -7,7 +7,7 @@ from typing import Any
 
 from ..model import Owner
 from .names import Names, find
-from .paths import Path, Shape, module_attributes, shape_of, walk
+from .paths import Path, Shape, module_attributes, shape_of, submodules
 from .position import Spot, place_of
 from .tracer import Tracer
 
@@ -32,10 +32,8 @@ class Owners:
         if known is None or known[0]() is not value:
             path = self._path(value)
             self._register(value, path)
-            if shape_of(value) is Shape.MODULE:
-                for inner, member, shape in walk(value, path):
-                    if shape is Shape.MODULE and member is not value:
-                        self._register(member, inner)
+            for inner, member in submodules(value, path):
+                self._register(member, inner)
             known = self._known[id(value)]
         return known[1]
 

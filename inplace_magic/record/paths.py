@@ -292,6 +292,16 @@ _MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat
 _UNLISTED = (_ATOM, _NAMESPACE)
 
 
+def submodules(value: Any, path: Path) -> list[tuple[Path, Any]]:
+    found, seen = [(path, value)], {id(value)}
+    for path, module in found if shape_of(value) is _MODULE else ():
+        for name, child in module_attributes(module).get("_modules", {}).items():
+            if shape_of(child) is _MODULE and id(child) not in seen:
+                seen.add(id(child))
+                found.append((path.then((_ATTRIBUTE, name)), child))
+    return found[1:]
+
+
 def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, Any, Shape]]:
     """Everything under a name, breadth first, so that the shortest name comes first."""
     if type(value) is Tensor and grad_of(value) is None:

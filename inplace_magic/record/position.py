@@ -16,6 +16,7 @@ class Site:
     """A line, reached by one chain of calls. A loop revisits its sites, so they stay few."""
 
     in_library = False
+    room_at_last_turn = 0  # of a loop's header: how many more steps could be kept then
     shift = 0  # from the line numbers of `code` to those of `location`
 
     def __init__(

@@ -78,15 +78,13 @@ class Recorder:
         self.limits = limits
         self.recording = Recording()
         self.tracer = Tracer(self)
-        self.mode = WatchMode(self)
         self.names = Names(self.tracer)
         self.owners = Owners(self.tracer, self.names)
         self.graph = GraphLog()
         self.steps = StepLog(self.tracer, self.names, self.graph, limits)
         self.copies = Copies(limits.copy_budget_mb, self.note_gap)
         self.nodes = Nodes(self)
-        self.skimming = Skimming(self)
-        self.skimming.allowed = not advise
+        self.skimming = Skimming(self, allowed=not advise)
         self.hits = Hits(self)
         self.writes = Writes(self)
         self.cuts = Cuts(self)
@@ -96,6 +94,7 @@ class Recorder:
         self.checkpoints = Checkpoints(self)
         self.backwards = Backwards(self)
         self.calls = Calls(self)
+        self.mode = WatchMode(self)
         self.usage = Usage(self) if advise else None
         self.shadow: Shadow | None = None
         self.explained: int | None = None  # the id of the last exception that has its evidence
@@ -192,7 +191,7 @@ class Recorder:
         assert moment is not None
         site = moment.site
         recording.statements += 1
-        if steps.room or (not site.last_clock and steps.spare_room):
+        if (steps.room or not site.last_clock) and steps.admits(moment):
             with hidden_from_modes():
                 steps.begin(activation)
             self.graph.detailed = True

@@ -14,7 +14,7 @@ from ..evidence import Bypass, Write
 from ..model import GraphNode, Region
 from .memory import Memory
 from .position import Spot
-from .torch_private import Node
+from .torch_private import Node, sequence_nr_of
 
 if TYPE_CHECKING:
     from .copies import Copy
@@ -92,7 +92,7 @@ class LiveNode:
 
     def __init__(self, node: Node, parents: tuple[LiveNode | None, ...]) -> None:
         self.name = type(node).__name__
-        self.sequence_nr: int = node._sequence_nr()
+        self.sequence_nr: int = sequence_nr_of(node)
         self.parents = parents
 
 

@@ -1,10 +1,10 @@
 """Makes long loops cheap, by putting off the reading of nodes that nothing has put at risk.
 
-Past the detail limit, a call that has twice proved uneventful is only skimmed: its node gets a
+Past the detail limit, a call that has proved uneventful is only skimmed: its node gets a
 stub that says where it was made, and a write is only noted on its memory. PyTorch's version check
 still guards those nodes, and they are read in full as soon as that could matter: before a write
 that is not known to be uneventful, when a backward fails, and at the end. A write that the version
-check could miss ends skimming for the rest of the run.
+check could miss ends skimming for the rest of the run, unless nothing can have saved its target.
 """
 
 from __future__ import annotations
@@ -14,19 +14,21 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 from torch.nn import Parameter
 
+from ..evidence import Bypass
 from ..model import GraphNode
-from .memory import Memory, memory_of
+from .memory import memory_of
 from .names import is_users_name
-from .ops import Args, Kwargs, Op
 from .paths import Path, Shape, walk
-from .position import Moment, Spot
 from .saves import METADATA_KEY, LiveNode
 from .torch_private import (
     Node,
     active_unpack_hook,
     base_of,
     hidden_from_modes,
+    is_held_elsewhere,
+    is_protected_view,
     sequence_nr,
+    sequence_nr_of,
     version_of,
 )
 
@@ -34,116 +36,176 @@ if TYPE_CHECKING:
     from .calls import Call
     from .recorder import Recorder
 
-LESSONS = 2  # the second run of a loop's body adds the edges that close the loop
-
 
 class Routine:
     """What one call does each time round a loop."""
 
-    lessons = 0
     skims = 0
+    is_ready = False
+    node: GraphNode | None = None  # the drawing of its result
 
-    def __init__(self, op: Op, nodes: int, made: int, writes_first: bool, writes: int) -> None:
-        self.op = op
+    def __init__(self, call: Call, nodes: int, made: int) -> None:
+        self.op = call.op
         self.nodes = nodes
         self.made = made
-        self.writes_first = writes_first  # it writes its first argument
-        self.writes = writes  # as counted: 0 for a library's own scratch tensor
+        self.targets = len(call.targets)
+        self.writes_first = _writes_first(call)
+        self.writes = sum(t.node is not None or not t.is_scratch for t in call.targets)
         self.shown: list[GraphNode] = []
 
 
-def _is_plain(call: Call, writes_first: bool) -> bool:
+def _writes_first(call: Call) -> bool:
+    written = [target.tensor for target in call.targets]
+    return len(written) == 1 and any(call.result is written[0] is t for t in call.args[:1])
+
+
+def _only_tensor(result: Any) -> Tensor | None:
+    """Attention returns its output beside a None."""
+    if type(result) is tuple and len(result) == 2 and result[1] is None:
+        result = result[0]
+    return result if type(result) is Tensor or type(result) is Parameter else None
+
+
+def _new_nodes(output: Tensor, first: int) -> tuple[Node, ...]:
+    """Its node and its base's, if both are new: `linear` returns a view of what it computed."""
+    base = output._base
+    if base is None:
+        return () if (node := output.grad_fn) is None else (node,)
+    node = base.grad_fn
+    is_new = node is not None and sequence_nr_of(node) >= first and not is_protected_view(output)
+    return (node, output.grad_fn) if is_new else ()
+
+
+def _is_plain(call: Call) -> bool:
     """It makes one new tensor that is no leaf, or it writes its first argument and no more."""
-    op, result = call.op, call.result
-    if op.may_alias or op.exposes or op.sets or op.bypass or op.is_composite:
+    op, output = call.op, _only_tensor(call.result)
+    keeps_statistics = op.bypass is Bypass.STATISTICS
+    if op.exposes or op.sets or op.is_composite or (op.bypass and not keeps_statistics):
         return False
-    if type(result) not in (Tensor, Parameter) or result._base is not None or result.is_inference():
+    if output is None or output.is_inference():
         return False
-    is_new = not call.targets and not any(result is tensor for tensor in call.inputs)
-    return writes_first or (is_new and (call.node is not None) == result.requires_grad)
+    if call.targets and not keeps_statistics:
+        return output._base is None and _writes_first(call)
+    if any(output is tensor for tensor in call.inputs):
+        return False
+    if call.node is None:
+        return not (op.may_alias or output.requires_grad) and output._base is None
+    return bool(_new_nodes(output, call.first_number))
 
 
 class Skimming:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, allowed: bool) -> None:
         self._recorder = recorder
         self._nodes = recorder.nodes
-        self.allowed = True
+        self._graph = recorder.graph
+        self._steps = recorder.steps
+        self.allowed = allowed
         self.has_skimmed = False
-        self.has_stubs = False  # made since the last catching up
+        self.stubs = 0  # that have been neither read nor freed by a backward
+        self._counted_from = sequence_nr()
         self.eventful = False  # set by whichever part takes an interest in the running call
-        self.target: Memory | None = None
         self._routines: list[Routine] = []
 
-    def learn(self, call: Call, key: int, made: int, shown: list[GraphNode]) -> None:
-        """`call` has just been recorded in full. `made` is its moment's count from before."""
-        op, result, moment = call.op, call.result, call.spot[0]
-        written: list[Tensor] = [target.tensor for target in call.targets]
-        writes_first = len(written) == 1 and any(result is written[0] is t for t in call.args[:1])
-        if self.eventful or active_unpack_hook() or not _is_plain(call, writes_first):
-            moment.site.routines.pop(key, None)
-            return
+    def begin(self, call: Call, call_site: int) -> bool:
+        """Whether to skim `call`. If not, it is recorded in full, and serves as a lesson."""
+        moment, graph = call.spot[0], self._graph
+        key = call_site << 8 | moment.made & 255
         routine = moment.site.routines.get(key)
-        nodes = self._nodes.next_number - call.first_number
-        if routine is None or (routine.op, routine.nodes) != (op, nodes):
-            is_counted = writes_first and (
-                call.node is not None or not any(t.is_scratch for t in call.targets)
-            )
-            routine = Routine(op, nodes, moment.made - made, writes_first, is_counted)
-            moment.site.routines[key] = routine
-            self._routines.append(routine)
-        routine.shown = shown
-        routine.lessons += 1
+        if routine is not None and routine.op is call.op and not graph.detailed:
+            routine.is_ready = routine.is_ready or self._has_usual_sources(call, routine)
+            may_write = call.kwargs or call.op.rule
+            if routine.is_ready and (not may_write or self._writes_as_usual(call, routine)):
+                call.routine = routine
+                return True
+        if moment.turn is not None or not graph.detailed:
+            call.lesson = key, moment.made
+            self.eventful = False
+            graph.latest.clear()
+        return False
 
-    def routine(
-        self, moment: Moment, key: int, op: Op, args: Args, kwargs: Kwargs
-    ) -> Routine | None:
-        """The call's routine, if it may be skimmed. `target` is then the memory that it writes."""
-        routine = moment.site.routines.get(key)
-        if routine is None or routine.op is not op or routine.lessons < LESSONS or not self.allowed:
-            return None
-        if kwargs and bool(routine.op.targets(args, kwargs)) != routine.writes_first:
-            return None
-        self.target = None
-        if routine.writes_first:
-            tensor, steps = args[0], self._recorder.steps
-            self.target = memory = memory_of(tensor)
-            if memory is None or memory.aliases is not None or memory.keeps or memory.exposed:
-                return None
-            if tensor._base is not None or (memory.saves and memory.live_saves()):
-                return None
-            if steps.open and steps.wants(memory):
-                return None
-        return routine
+    def _has_usual_sources(self, call: Call, routine: Routine) -> bool:
+        """A loop's second round can bring an input with history, and the edge that closes it."""
+        drawn = {parent for node in routine.shown for parent in node.parents}
+        for tensor in call.inputs if routine.nodes or routine.targets else ():
+            if base_of(tensor).grad_fn is not None:
+                memory = None if tensor._base is None else memory_of(tensor)
+                source = self._graph.node_of(tensor, memory)
+                if source is None or source.id not in drawn:
+                    return False
+        return True
 
-    def skim(
-        self, routine: Routine, spot: Spot, first: int, result: Any, memory: Memory | None
-    ) -> bool:
-        """False if the call did not go as usual, and must be recorded in full after all."""
-        if sequence_nr() != first + routine.nodes or not isinstance(result, Tensor):
+    def _writes_as_usual(self, call: Call, routine: Routine) -> bool:
+        written = call.op.targets(call.args, call.kwargs)
+        if len(written) != routine.targets:
             return False
-        if first != self._nodes.next_number:
-            self._nodes.account_for(first, spot)
-        if routine.nodes:
-            node = result.grad_fn if result._base is None else None
-            if node is None:
+        for tensor in written:
+            memory = memory_of(tensor)
+            if memory is None or memory.aliases is not None or memory.keeps or memory.exposed:
                 return False
-            stub = node.metadata[METADATA_KEY] = LiveNode(node, ())  # type: ignore[index]
-            stub.skimmed = routine, spot, first
-            self.has_stubs = self.has_skimmed = True
-            self._nodes.next_number = first + routine.nodes
-            spot[0].made += routine.made
+            if tensor._base is not None or (memory.saves and memory.live_saves()):
+                return False
+            if self._steps.open and self._steps.wants(memory):
+                return False
+            if routine.writes_first and tensor is call.args[0]:
+                call.skimmed_write = memory
+            elif routine.writes_first or is_held_elsewhere(tensor):
+                return False
+        return True
+
+    def learn(self, call: Call, key: int, made: int) -> None:
+        """`call` has just been recorded in full. `made` is its moment's count from before."""
+        moment = call.spot[0]
+        routines = moment.site.routines
+        if self.eventful or active_unpack_hook() or not _is_plain(call):
+            routines.pop(key, None)
+            return
+        routine = routines.get(key)
+        nodes = self._nodes.next_number - call.first_number
+        shape = call.op, nodes, len(call.targets)
+        if routine is None or (routine.op, routine.nodes, routine.targets) != shape:
+            routine = routines[key] = Routine(call, nodes, moment.made - made)
+            self._routines.append(routine)
+        routine.shown = list(self._graph.latest)
+        routine.node = call.node and call.node.shown
+        routine.is_ready = False
+
+    def skim(self, call: Call, result: Any) -> bool:
+        """False if the call did not go as usual, and must be recorded in full after all."""
+        routine, first, nodes = call.routine, call.first_number, self._nodes
+        assert routine is not None
+        output = result if type(result) is Tensor else _only_tensor(result)
+        if output is None or sequence_nr() != first + routine.nodes:
+            return self._take_back(call)
+        if first != nodes.next_number:
+            nodes.account_for(first, call.spot)
+        if routine.nodes:
+            if not (made := _new_nodes(output, first)):
+                return self._take_back(call)
+            for node in made:
+                stub = node.metadata[METADATA_KEY] = LiveNode(node, ())
+                stub.skimmed = routine, call.spot, first
+                self.stubs += 1
+            self.has_skimmed = True
+            nodes.next_number = first + routine.nodes
+            call.spot[0].made += routine.made
         routine.skims += 1
-        if memory is not None:
-            if version := version_of(result):
-                memory.note_write((spot, routine.op.name, version - 1, version))
+        if routine.targets:
+            if call.skimmed_write is not None and (version := version_of(output)):
+                call.skimmed_write.note_write((call.spot, routine.op.name, version - 1, version))
             self._recorder.count_writes(routine.writes)
         return True
 
-    def take_back(self, call: Call, first: int, memory: Memory | None) -> None:
+    def _take_back(self, call: Call) -> bool:
         """Give a call that could not be skimmed what it would have had from before it ran."""
-        call.first_number = first
-        if memory is not None and (version := version_of(call.args[0])):
+        if call.skimmed_write is not None and (version := version_of(call.args[0])):
             call.targets = [self._recorder.writes.begin_late(call.args[0], version - 1)]
+        return False
+
+    def note_freed(self, stubs: list[LiveNode]) -> None:
+        for stub in stubs:
+            if not stub.is_complete:
+                stub.is_complete = True  # there is nothing left to read
+                self.stubs -= stub.sequence_nr >= self._counted_from
 
     def end(self, call: Call | None = None) -> None:
         self.allowed = False
@@ -151,9 +213,9 @@ class Skimming:
 
     def catch_up(self, call: Call | None = None) -> None:
         """Read in full every graph that a variable, the call or a running backward leads to."""
-        if not self.has_stubs:
+        if not self.stubs:
             return
-        self.has_stubs = False
+        self.stubs, self._counted_from = 0, sequence_nr()
         recorder = self._recorder
         with hidden_from_modes():
             tensors = list(call.inputs) if call else []

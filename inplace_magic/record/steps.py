@@ -14,12 +14,13 @@ from .limits import Limits
 from .memory import Memory
 from .names import Name, Named, Names, find, is_users_name, lookup
 from .paths import GRAD, MISSING, Access, Found, Path, Shape, is_tensor, shape_of
-from .position import function_name, iterations
+from .position import Moment, function_name, iterations
 from .states import UNKNOWN_HISTORY, state_of
 from .torch_private import version_of
 from .tracer import Activation, Tracer
 from .user_code import location_in
 
+BULK_CHANGES = 8  # a step with more counts against the limit once for each
 MAX_EXPOSED = 16  # memories that NumPy can reach and that every step therefore looks at
 _CONTAINER_EDITS = frozenset(
     "append appendleft extend insert pop popleft popitem remove clear update setdefault reverse "
@@ -56,6 +57,15 @@ class StepLog:
         self.room = limits.max_steps
         # Past the limit, a line's first run is still kept, so the code after a long loop shows.
         self.spare_room = limits.max_steps
+
+    def admits(self, moment: Moment) -> bool:
+        """Whether to keep the statement that is about to run as a step."""
+        site, turn = moment.site, moment.turn
+        if self.room and turn is not None and turn.loop is site.statement:
+            if turn.index > 1 and site.room_at_last_turn - self.room > self.room:
+                self.room = 0  # half an iteration would only confuse
+            site.room_at_last_turn = self.room
+        return bool(self.room or (not site.last_clock and self.spare_room))
 
     def begin(self, activation: Activation) -> None:
         statement, moment = activation.statement, activation.moment
@@ -188,14 +198,18 @@ class StepLog:
         statement = activation.statement
         assert statement
         subtrees = current.subtrees + (_all_roots(activation) if statement.stores_anything else [])
-        for name in subtrees:
-            for named in self._names.scan(*name, lookup(name)):
-                self._remember((named.namespace, named.path), None)
+        present = {
+            (namespace, path): tensor
+            for name in subtrees
+            for namespace, path, tensor in self._names.scan(*name, lookup(name))
+        }
+        for name in present:
+            self._remember(name, None)
         self.open.remove(current)
         self._add_unseen_writes(current)
         unexplained = []
         for name, before in current.before.items():
-            tensor = lookup(name)
+            tensor = present[name] if name in present else lookup(name)
             after = self._state(name, tensor) if is_tensor(tensor) else None
             if after is before and name not in current.written:
                 continue
@@ -226,6 +240,8 @@ class StepLog:
                 c.name.endswith(".grad") and c.name or "",
             )
         )
+        if len(current.step.changes) > BULK_CHANGES:
+            self.room = max(self.room + 1 - len(current.step.changes), 0) if self.room else 0
         current.step.graph_size = len(self._graph.nodes)
         self.steps.append(current.step)
         return unexplained

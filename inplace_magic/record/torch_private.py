@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import cache, partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -24,6 +24,8 @@ _REQUIRED = (
     "_C._autograd._get_creation_meta",
     "_C._autograd._top_saved_tensors_default_hooks",
     "_C._DisableTorchDispatch",
+    "_C._storage_Use_Count",
+    "Tensor._use_count",
     "autograd._get_sequence_nr",
     "autograd.graph._engine_run_backward",
 )
@@ -44,6 +46,7 @@ _require_support()
 
 _C: Any = torch._C
 sequence_nr = _C._autograd._get_sequence_nr
+sequence_nr_of = methodcaller("_sequence_nr")
 hidden_from_modes = _C.DisableTorchFunction
 mode_depth = _C._len_torch_function_stack
 _dispatch_depth = _C._len_torch_dispatch_stack
@@ -216,6 +219,12 @@ def version_of(tensor: Tensor) -> int | None:
 def base_of(tensor: Tensor) -> Tensor:
     base = tensor._base
     return tensor if base is None else base
+
+
+def is_held_elsewhere(tensor: Tensor) -> bool:
+    """False only if no node can have saved this tensor, nor any other on its memory."""
+    storage = tensor.untyped_storage()  # which is the second of the two users that it always has
+    return tensor._use_count() > 1 or _C._storage_Use_Count(storage._cdata) > 2
 
 
 def is_protected_view(tensor: Tensor) -> bool:

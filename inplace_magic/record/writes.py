@@ -10,12 +10,8 @@ from ..evidence import Bypass
 from .memory import Memory, memory_of, region_of
 from .ops import tensors_in
 from .states import state_of
-from .targets import (
-    Target,
-    has_own_counter,
-    written_region,
-)
-from .torch_private import version_of
+from .targets import Target, has_own_counter, written_region
+from .torch_private import is_held_elsewhere, version_of
 from .write_nodes import draw
 
 if TYPE_CHECKING:
@@ -48,7 +44,9 @@ class Writes:
             return target
         skimming = self._recorder.skimming
         if skimming.allowed:
-            if call.op.bypass or (memory.aliases and has_own_counter(tensor, memory)):
+            if call.op.bypass is Bypass.STATISTICS and not is_held_elsewhere(tensor):
+                pass
+            elif call.op.bypass or (memory.aliases and has_own_counter(tensor, memory)):
                 skimming.end(call)
             elif call.op.name != "backward" and not _is_repeat(call):
                 skimming.catch_up(call)
