@@ -68,7 +68,7 @@ def matching(case, run):
 
 
 @each(CASES)
-@pytest.mark.parametrize("max_steps", [500, 0])
+@pytest.mark.parametrize("max_steps", [300, 0])
 def test_same_result_and_exact_finding(shell, watched, case, max_steps):
     plain = run_plain(shell, case.cell)
     shell.run_line_magic("config", f"AutogradWatch.max_steps = {max_steps}")

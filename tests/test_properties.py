@@ -73,7 +73,7 @@ def contents(namespace):
 
 
 @settings(max_examples=EXAMPLES)
-@given(programs(), st.sampled_from([500, 0]))
+@given(programs(), st.sampled_from([300, 0]))
 def test_watching_changes_nothing_and_errors_are_exact(program, max_steps):
     plain, plain_error, _ = run(program, contextlib.nullcontext())
     watched, error, trace = run(program, inplace_magic.watch(max_steps=max_steps))
@@ -107,7 +107,7 @@ def run_in_loop(program, first_late_line, context):
 @given(programs(), st.integers(0, 9))
 def test_a_long_loop_gets_the_same_errors_as_a_short_one(program, first_late_line):
     runs = [
-        run_in_loop(program, first_late_line, inplace_magic.watch(max_steps=n)) for n in (500, 0)
+        run_in_loop(program, first_late_line, inplace_magic.watch(max_steps=n)) for n in (300, 0)
     ]
     (full, full_error, full_trace), (skimmed, error, trace) = runs
     assert (contents(skimmed), error) == (contents(full), full_error)

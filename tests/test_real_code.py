@@ -131,7 +131,7 @@ PROGRAMS = {
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("max_steps", [500, 0])
+@pytest.mark.parametrize("max_steps", [300, 0])
 def test_same_result(shell, watched, name, max_steps):
     program, gap = PROGRAMS[name]
     shell.run_cell(SETUP + program).raise_error()

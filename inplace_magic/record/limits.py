@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Limits:
-    max_steps: int = 500
+    max_steps: int = 300
     max_values: int = 32
     copy_budget_mb: float = 64.0
 

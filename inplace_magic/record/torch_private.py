@@ -221,7 +221,7 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if base is None else base
 
 
-def is_held_elsewhere(tensor: Tensor) -> bool:
+def is_held_elsewhere(tensor: Any) -> bool:
     """False only if no node can have saved this tensor, nor any other on its memory."""
     storage = tensor.untyped_storage()  # which is the second of the two users that it always has
     return tensor._use_count() > 1 or _C._storage_Use_Count(storage._cdata) > 2
