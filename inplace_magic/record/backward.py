@@ -50,7 +50,7 @@ class Run:
         self.accumulates = False
         self.is_skimmed = False  # `executed` then lacks the nodes that were only skimmed
         self.executed: set[LiveNode] = set()
-        self.stubs: list[LiveNode] = []
+        self.stubs: list[dict] = []
         self.wanted: dict[LiveNode, Tensor] = {}
         self.hooked: set[LiveNode] = set()
         self.handles: list[Any] = []

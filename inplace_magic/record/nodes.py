@@ -15,7 +15,7 @@ from .ops import tensors_in
 from .paths import Path, Shape, walk
 from .position import Spot
 from .rehearsal import rehearse
-from .saves import METADATA_KEY, LiveNode, Save, live_node
+from .saves import FREED_KEY, METADATA_KEY, LiveNode, Save, live_node
 from .torch_private import (
     CustomNode,
     Node,
@@ -24,6 +24,7 @@ from .torch_private import (
     ignores_slot,
     raw_saved,
     sequence_nr,
+    sequence_nr_of,
     version_probe,
 )
 
@@ -58,7 +59,7 @@ class Nodes:
 
     def read(self, root: Node, call: Call | None = None) -> LiveNode:
         """Record `root` and every node behind it that is new to us, parents first."""
-        live = root.metadata.get(METADATA_KEY)
+        live = live_node(root)
         pending = [] if live else [root]
         while pending:
             node = pending.pop()
@@ -66,7 +67,7 @@ class Nodes:
                 continue
             parents, unread = [], []
             for parent, _ in node.next_functions:
-                known = None if parent is None else parent.metadata.get(METADATA_KEY)
+                known = None if parent is None else live_node(parent)
                 if known is None and parent is not None:
                     unread.append(parent)
                 parents.append(known)
@@ -74,19 +75,20 @@ class Nodes:
                 pending += (node, *unread)
             else:
                 live = self._record(node, tuple(parents), call)
+        assert live is not None
         return live
 
-    def known_behind(self, roots: list[Node]) -> tuple[set[LiveNode], list[LiveNode]]:
-        """The records behind `roots`: those read in full, and the stubs, which have no edges."""
+    def known_behind(self, roots: list[Node]) -> tuple[set[LiveNode], list[dict]]:
+        """The records behind `roots` that were read in full, and the metadata of skimmed nodes."""
         seen, pending = {None, *roots}, list(roots)
         read, stubs = set(), []
         for node in pending:
-            if (live := node.metadata.get(METADATA_KEY)) is None:
-                pass
-            elif live.skimmed is None:
-                read.add(live)
-            else:
-                stubs.append(live)
+            metadata = node.metadata
+            record = metadata.get(METADATA_KEY)
+            if type(record) is tuple or (record is not None and record.skimmed):
+                stubs.append(metadata)
+            elif record is not None:
+                read.add(record)
             for parent, _ in node.next_functions:
                 if parent not in seen:
                     seen.add(parent)
@@ -99,7 +101,7 @@ class Nodes:
         while pending:
             node = pending.pop()
             live = self.read(node)
-            if live.is_complete:
+            if live.is_complete or FREED_KEY in node.metadata:
                 continue
             live.is_complete = True
             parents = [parent for parent, _ in node.next_functions]
@@ -109,19 +111,15 @@ class Nodes:
 
     def _fill_in(self, node: Node, live: LiveNode, parents: list[Node]) -> None:
         assert live.skimmed is not None
-        routine, spot, first = stub = live.skimmed
-        live.shown, live.graph_token, live.skimmed = (
-            self._graph.shown(live),
-            self._graph.token,
-            None,
-        )
+        routine, moment, offset, first = stub = live.skimmed
+        live.shown, live.graph_token = self._graph.shown(live), self._graph.token
+        live.skimmed = None
         for parent in parents:
-            if parent is not None and live_node(parent) is None:
-                inner = LiveNode(parent, ())
-                if first <= inner.sequence_nr < live.sequence_nr:  # one call made them both
-                    inner.skimmed, parent.metadata[METADATA_KEY] = stub, inner
+            if parent is not None and METADATA_KEY not in parent.metadata:
+                if first <= sequence_nr_of(parent) < live.sequence_nr:  # one call made them both
+                    parent.metadata[METADATA_KEY] = stub
         live.parents = tuple(parent and self.read(parent) for parent in parents)
-        live.saves = self._saves(live, node, raw_saved(node), None, spot)
+        live.saves = self._saves(live, node, raw_saved(node), None, (moment, offset))
         for save in live.saves:
             save.op = routine.op.name
 

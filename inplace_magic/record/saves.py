@@ -13,16 +13,20 @@ from torch import Tensor
 from ..evidence import Bypass, Write
 from ..model import GraphNode, Region
 from .memory import Memory
-from .position import Spot
+from .position import Moment, Spot
 from .torch_private import Node, sequence_nr_of
 
 if TYPE_CHECKING:
     from .copies import Copy
 
 METADATA_KEY = "inplace_magic"
+FREED_KEY = "inplace_magic.freed"  # a backward has left a skimmed node with nothing to read
 MAX_WRITES = 6  # listed for one saved tensor
 
 LoggedWrite = tuple[Write, GraphNode | None]
+# All that a skimmed node carries: the routine, the spot, and its call's first sequence number.
+# One flat tuple, since the garbage collector's work is most of what a long graph costs.
+Stub = tuple[Any, Moment, int, int]
 
 
 class Save:
@@ -86,7 +90,7 @@ class LiveNode:
     leaf: Tensor | None = None  # AccumulateGrad holds it anyway
     memory: Memory | None = None  # the leaf's
     cuts: frozenset | None = None
-    skimmed: tuple[Any, Spot, int] | None = None  # routine, spot and first sequence number
+    skimmed: Stub | None = None  # until it has been read in full
     is_complete = False  # no stub is behind it
     checkpoint: Any = None  # torch's frame, which recomputes this node's saved tensors
 
@@ -97,7 +101,12 @@ class LiveNode:
 
 
 def live_node(node: Node) -> LiveNode | None:
-    return node.metadata.get(METADATA_KEY)
+    record = node.metadata.get(METADATA_KEY)
+    if type(record) is not tuple:
+        return record
+    live = node.metadata[METADATA_KEY] = LiveNode(node, ())
+    live.skimmed = record
+    return live
 
 
 def ancestors(roots: list[LiveNode]) -> set[LiveNode]:

@@ -19,7 +19,7 @@ from ..model import GraphNode
 from .memory import memory_of
 from .names import is_users_name
 from .paths import Path, Shape, walk
-from .saves import METADATA_KEY, LiveNode
+from .saves import FREED_KEY, METADATA_KEY
 from .torch_private import (
     Node,
     active_unpack_hook,
@@ -182,8 +182,7 @@ class Skimming:
             if not (made := _new_nodes(output, first)):
                 return self._take_back(call)
             for node in made:
-                stub = node.metadata[METADATA_KEY] = LiveNode(node, ())
-                stub.skimmed = routine, call.spot, first
+                node.metadata[METADATA_KEY] = routine, *call.spot, first
                 self.stubs += 1
             self.has_skimmed = True
             nodes.next_number = first + routine.nodes
@@ -201,11 +200,13 @@ class Skimming:
             call.targets = [self._recorder.writes.begin_late(call.args[0], version - 1)]
         return False
 
-    def note_freed(self, stubs: list[LiveNode]) -> None:
-        for stub in stubs:
-            if not stub.is_complete:
-                stub.is_complete = True  # there is nothing left to read
-                self.stubs -= stub.sequence_nr >= self._counted_from
+    def note_freed(self, stubs: list[dict]) -> None:
+        for metadata in stubs:
+            record = metadata[METADATA_KEY]
+            stub = record if type(record) is tuple else record.skimmed
+            if stub and FREED_KEY not in metadata:
+                metadata[FREED_KEY] = True
+                self.stubs -= stub[-1] >= self._counted_from
 
     def end(self, call: Call | None = None) -> None:
         self.allowed = False
