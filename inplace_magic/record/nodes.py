@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 _OP = NodeKind.OP  # looking up an enum member is slow in Python 3.11
 _RESULT_SLOTS = frozenset(("result", "result0", "result1", "output", "indices", "tensors"))
+_NORMS = frozenset(("batch_norm", "instance_norm", "layer_norm", "group_norm"))
+_NORM_STATISTICS = ("result1", "result2")
 _MADE_BY_AUTOGRAD = ("AsStridedBackward0", "AccumulateGrad")
 
 
@@ -187,6 +189,8 @@ class Nodes:
             if hooked and raw.unpack_hook is not None:
                 saves += self._packed_saves(live, slot, op, spot, tensor)
                 continue
+            if slot in _NORM_STATISTICS and call is not None and call.op.name in _NORMS:
+                continue  # never handed out, so nobody can write them
             if slot == "other" and call is not None and type(call.args[-1]) in (int, float):
                 if tensor is not call.args[0] and not tensor.dim() and len(call.inputs) == 1:
                     continue  # a Python number, which nobody can write
