@@ -98,6 +98,8 @@ class Refusal:
     subject: str | None = None  # the leaf, view, expanded or inference tensor
     origin: AliasLink | None = None
     overlaps_itself: bool = False
+    brings_history: bool = False  # `no_grad` would cut the gradient of what is written
+    is_forward: bool = False  # it looks like part of the model, and not like an update
     count: int = 1
 
 

@@ -9,7 +9,6 @@ import torch
 
 FOLDER = Path(__file__).parent / "cases"
 NOTES = ("argument-write", "alias-write")
-NO_REPAIR = {"batchnorm_buffers_synced_in_hook"}
 
 
 @dataclass
@@ -90,7 +89,7 @@ def test_every_view_draws(watched, case):
     assert case.kind in trace.to_json()
 
 
-@each([case for case in FAULTY if case.name not in NO_REPAIR])
+@each(FAULTY)
 def test_verified_repairs_work(shell, watched, case):
     plain = run_plain(shell, case.cell)
     run = watched(case.cell, "--view none --fix")

@@ -58,6 +58,69 @@ def test_a_repair_that_changes_the_computation_says_so(watched):
     assert "part.detach() for part in state" in fix.cell and "earlier iterations" in fix.reason
 
 
+BEST_REPAIRS = {
+    "q = q * 0.5": """
+        q, k, v = nn.Linear(3, 6)(torch.randn(2, 3)).split(2, dim=1)
+        q *= 0.5
+        (q @ k.T @ v).sum().backward()
+        """,
+    "for row in (m[i] for i in range(len(m))):": """
+        m = nn.Linear(3, 3)(torch.randn(2, 3))
+        for row in m:
+            row /= row.detach().norm()
+        m.sum().backward()
+        """,
+    "columns = columns + 0.5": """
+        rows, columns = torch.meshgrid(torch.arange(3.0), torch.arange(3.0), indexing="ij")
+        columns += 0.5
+        """,
+    "z = z.clone()": """
+        z = torch.randn(3, dtype=torch.cfloat, requires_grad=True).exp()
+        z.real *= 2
+        z.abs().sum().backward()
+        """,
+    "old = old.detach()\nfor": """
+        policy = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 2))
+        opt, states = torch.optim.SGD(policy.parameters(), lr=0.1), torch.randn(5, 3)
+        old = policy(states).log_softmax(1)
+        for epoch in range(2):
+            (policy(states).log_softmax(1) - old).exp().mean().backward(retain_graph=True)
+            opt.step()
+        """,
+    "del layer.weight\nlayer.weight = maker(": """
+        maker, layer = nn.Linear(2, 6), nn.Linear(3, 2)
+        layer.weight.data = maker(torch.ones(2)).view(2, 3)
+        layer(torch.randn(4, 3)).sum().backward()
+        """,
+    "    with torch.no_grad():\n        x += g.sign()\n        x.clamp_(0, 1)\n": """
+        x = torch.rand(3, requires_grad=True)
+        for _ in range(2):
+            (g,) = torch.autograd.grad(x.square().sum(), x)
+            x += g.sign()
+            x.clamp_(0, 1)
+        """,
+    "image = image - 0.5": """
+        def centred(image):
+            image -= 0.5
+            return image
+        centred(torch.rand(3, requires_grad=True)).square().sum().backward()
+        """,
+}
+
+
+@pytest.mark.parametrize("repair", BEST_REPAIRS)
+def test_the_best_repair_comes_first(watched, repair):
+    fix = watched(BEST_REPAIRS[repair], FIX).finding.fixes[0]
+    assert fix.verified and repair in fix.cell
+
+
+def test_no_grad_is_not_the_cure_where_it_would_cut_a_gradient(watched):
+    cell = X + "out = torch.zeros(3, requires_grad=True)\nout[0] = x[0] * 2\nout.sum().backward()"
+    first, *others = verified(watched(cell, FIX).finding)
+    assert watched(first.cell).ns["x"].grad.tolist() == [2, 0, 0]
+    assert all("No gradient flows" in fix.reason for fix in others if "no_grad" in fix.cell)
+
+
 def test_trials_start_from_the_state_before_and_change_nothing(shell, watched):
     shell.run_cell(
         "import random; random.seed(1); net = nn.Linear(2, 2); h = net(torch.ones(2))\n"

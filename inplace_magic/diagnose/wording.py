@@ -142,7 +142,7 @@ class Wording:
         return first + "".join(f". Or {text[0].lower()}{text[1:]}" for text in rest)
 
     def _spelled_out(self, edit: Edit) -> str:
-        if edit.description.startswith(("Move", "Run")):
+        if edit.moves_lines:
             return edit.description + "."
         old, new = edit.source.lines, edit.apply().splitlines()
         matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)

@@ -38,6 +38,8 @@ class Edit:
     check: Check = Check.EVERYTHING
     changes: str = ""  # what it changes on purpose
     is_guess: bool = False  # worth a trial, but not worth suggesting without one
+    is_last_resort: bool = False  # worth a trial only if nothing else works
+    moves_lines: bool = False  # the description says it all, with no need to quote code
 
     def apply(self) -> str:
         text = "\n".join(self.source.lines) + "\n"
@@ -145,7 +147,12 @@ class Document:
         indent = self.indent(statement)
         unit = "\t" if "\n\t" in self.text else "    "
         body = self.text[lines[0] : lines[1]].splitlines(keepends=True)
-        return *lines, f"{indent}{header}\n" + "".join(unit + line for line in body)
+        opening = f"{indent}{header}\n"
+        for block in ast.iter_child_nodes(self.parent[statement]):
+            if isinstance(block, ast.With) and block.end_lineno == statement.lineno - 1:
+                if self.source.lines[block.lineno - 1] == indent + header:
+                    opening, unit = "", self.indent(block.body[0]).removeprefix(indent)
+        return *lines, opening + "".join(unit + line for line in body)
 
     def torch_name(self) -> str:
         imports = [a for node in self.parent if isinstance(node, ast.Import) for a in node.names]

@@ -61,15 +61,20 @@ class _Proposer:
     ) -> Iterator[Edit]:
         return rewrite(self._doc(place), place, *args) if place else iter(())
 
-    def _without_the_write(self, write: Write) -> Iterator[Edit]:
+    def _flag_turned_off(self, write: Write) -> Iterator[Edit]:
         place = write.place
         if place and place.owner and place.owner.inplace:
             built = place.owner.built
             yield from rewrites.inplace_false(
                 self._doc(built or place), built, place.owner.class_name
             )
-        yield from self.at(place, rewrites.out_of_place)
-        yield from self.at(place, rewrites.clone_first)
+        elif place and "inplace" in place.location.source:
+            yield from self.at(place, rewrites.out_of_place)
+
+    def _without_the_write(self, write: Write) -> Iterator[Edit]:
+        yield from self._flag_turned_off(write)
+        yield from self.at(write.place, rewrites.out_of_place)
+        yield from self.at(write.place, rewrites.clone_first)
 
     def _copied_arguments(self, write: Write, *names: str | None) -> Iterator[Edit]:
         for place in (write.place, *write.place.callers) if write.place else ():
@@ -90,20 +95,31 @@ class _Proposer:
             node = doc.statement(saved.place) if is_ctx else doc.operation(saved.place)
             yield from rewrites.clone_operands(doc, node, names)
 
+    def _detached(self, stale: StaleSave) -> Iterator[Edit]:
+        saved, backward = stale.saved.place, stale.backward
+        if not (stale.carried and saved and backward):
+            return
+        if saved.iterations[: len(backward.iterations)] != backward.iterations:
+            doc = self._doc(backward)
+            once = reorder.detached_before_loop(doc, saved, backward)
+            yield from _on_purpose(once, Check.FIRST_LOSS, "No gradient flows into it any more.")
+            carried = reorder.carried_state_detached(doc, saved, backward)
+            changes = "Gradients no longer flow into earlier iterations."
+            yield from _on_purpose(carried, Check.FIRST_LOSS, changes)
+
     def for_overwrite(self, evidence: StaleSave | SilentChange) -> Iterator[Edit]:
+        if isinstance(evidence, StaleSave):
+            yield from self._detached(evidence)
+        yield from self._write_or_save_changed(evidence)
+        yield from self.at(evidence.saved.place, rewrites.saving_copies)
+
+    def _write_or_save_changed(self, evidence: StaleSave | SilentChange) -> Iterator[Edit]:
         saved, backward = evidence.saved, evidence.backward
         write = evidence.writes[0] if evidence.writes else Write(None, None)
         subject = _quoted(saved.name, "the saved tensor")
         moves: list[Edit] = []
         if write.place and backward:
             moves += reorder.write_after_backward(self._doc(backward), write.place, backward)
-        if isinstance(evidence, StaleSave) and evidence.carried and saved.place and backward:
-            if saved.place.iterations[: len(backward.iterations)] != backward.iterations:
-                detached = reorder.carried_state_detached(
-                    self._doc(backward), saved.place, backward
-                )
-                changes = "Gradients no longer flow into earlier iterations."
-                yield from _on_purpose(detached, Check.FIRST_LOSS, changes)
         bypass = evidence.bypass if isinstance(evidence, SilentChange) else None
         if bypass is Bypass.CHECKPOINT and not saved.is_result and saved.place and write.place:
             if write.place.function != saved.place.function:  # rebinding it would be no better
@@ -136,9 +152,7 @@ class _Proposer:
         yield from arguments
         if not is_update:
             changes = f"{subject} keeps its values."
-            flags = [
-                e for e in rebinds if "inplace" in e.apply() and "False" in e.replacements[0][2]
-            ]
+            flags = list(self._flag_turned_off(write))
             yield from _on_purpose(flags + arguments, Check.LOSSES_AND_GRADIENTS, changes)
         elif saved.place and write.place and backward:
             again = reorder.forward_again(self._doc(backward), saved.place, write.place, backward)
@@ -151,12 +165,7 @@ class _Proposer:
         unwritten = list(self._without_the_write(write))
         at_origin = list(self.at(origin, rewrites.clone_result, f"Give {subject} its own memory"))
         if refusal.kind is Kind.LEAF_WRITE:
-            if not (write.place and write.place.owner and write.place.owner.inplace):
-                text = "For an update or an initialisation, use `no_grad`"
-                yield from self.at(write.place, rewrites.within, "no_grad", text)
-            changes = f"The leaf {subject} keeps its values, and gradients flow through this op."
-            unwritten += self._copied_arguments(write, refusal.subject, write.name)
-            yield from _on_purpose(unwritten, Check.FIRST_LOSS, changes)
+            yield from self._for_leaf(refusal, unwritten)
         elif refusal.kind is Kind.OVERLAP_WRITE:
             if refusal.overlaps_itself:
                 yield from at_origin
@@ -172,19 +181,41 @@ class _Proposer:
         else:
             yield from unwritten
             yield from at_origin
+            if refusal.origin and refusal.origin.op == "unbind":
+                yield from self.at(origin, rewrites.rows_by_index, write.name)
             changes = "The memory that it shared is no longer written."
             yield from _on_purpose(unwritten + at_origin, Check.LOSSES_AND_GRADIENTS, changes)
 
+    def _for_leaf(self, refusal: Refusal, unwritten: list[Edit]) -> Iterator[Edit]:
+        write, subject = refusal.write, _quoted(refusal.subject, "the tensor")
+        updates: Iterable[Edit] = ()
+        if not (write.place and write.place.owner and write.place.owner.inplace):
+            text = "For an update or an initialisation, use `no_grad`"
+            updates = self.at(write.place, rewrites.within, "no_grad", text)
+        if refusal.brings_history:
+            changes = "No gradient flows back into the values that are written."
+            updates = _on_purpose(updates, Check.EVERYTHING, changes)
+        if not refusal.is_forward:
+            yield from updates
+        elif refusal.brings_history and refusal.origin:
+            plain = self.at(refusal.origin.place, rewrites.without_requires_grad)
+            changes = f"Gradients flow through {subject}, which gets no `.grad` of its own."
+            yield from _on_purpose(plain, Check.FIRST_LOSS, changes)
+        changes = f"The leaf {subject} keeps its values, and gradients flow through this op."
+        copies = [*unwritten, *self._copied_arguments(write, refusal.subject, write.name)]
+        yield from _on_purpose(copies, Check.FIRST_LOSS, changes)
+        yield from updates
+
     def for_cut(self, cut: GradientCut) -> Iterator[Edit]:
         place = cut.write.place
-        edits = [
-            *self.at(place, reorder.functional_call),
-            *self.at(place, rewrites.out_of_place, True),
-            *self.at(place, rewrites.data_removed),
-            *self.at(place, rewrites.within, "enable_grad", "Let autograd record this write"),
-        ]
-        if place and ".data" not in place.location.source:  # rebinding under no_grad cures nothing
-            edits = [edit for edit in edits if "out of place" not in edit.description]
+        edits = list(self.at(place, reorder.functional_call))
+        if place and ".data" in place.location.source:  # rebinding under no_grad cures nothing
+            edits += self.at(place, rewrites.out_of_place, True)
+        if cut.write.is_parameter:
+            # A module refuses a plain tensor under a parameter's name, so this goes first.
+            edits[:0] = self.at(place, rewrites.parameter_replaced)
+        edits += self.at(place, rewrites.data_removed)
+        edits += self.at(place, rewrites.within, "enable_grad", "Let autograd record this write")
         starved = ", ".join(f"`{name}`" for name in cut.starved) or "the parameters behind it"
         return _on_purpose(edits, Check.FIRST_LOSS, f"Gradients now reach {starved}.")
 

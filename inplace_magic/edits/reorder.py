@@ -6,8 +6,12 @@ import ast
 from collections.abc import Iterator
 
 from ..model import Place
-from .document import Document, Edit
+from .document import Document, Edit, Replacement
 from .rewrites import edit
+
+
+def _move(doc: Document, text: str, *replacements: Replacement) -> Edit:
+    return Edit(text, doc.source, replacements, moves_lines=True)
 
 
 def _statements_around(doc: Document, place: Place) -> list[ast.stmt]:
@@ -46,13 +50,13 @@ def write_after_backward(doc: Document, write: Place, backward: Place) -> Iterat
     lines = f"line {pair[0].lineno}"
     if pair[0].end_lineno != pair[0].lineno:
         lines = f"lines {pair[0].lineno}-{pair[0].end_lineno}"
-    yield edit(
+    yield _move(
         doc,
         f"Move {lines} after the backward on line {pair[1].lineno}",
         (*writing, ""),
         (needing[1], needing[1], doc.text[slice(*writing)]),
     )
-    yield edit(
+    yield _move(
         doc,
         f"Move the backward on line {pair[1].lineno} before {lines}",
         (writing[0], writing[0], doc.text[slice(*needing)]),
@@ -81,7 +85,7 @@ def forward_again(doc: Document, saved: Place, write: Place, backward: Place) ->
     if repeated[:1] == [start[0]] and all(ranges) and ranges[0]:
         code = "".join(doc.text[slice(*lines)] for lines in ranges[1:] if lines)
         text = f"Run the forward pass again after the update on line {end[0].lineno}"
-        yield edit(doc, text, (ranges[0][1], ranges[0][1], code))
+        yield _move(doc, text, (ranges[0][1], ranges[0][1], code))
 
 
 def carried_state_detached(doc: Document, saved: Place, backward: Place) -> Iterator[Edit]:
@@ -111,6 +115,22 @@ def carried_state_detached(doc: Document, saved: Place, backward: Place) -> Iter
             code = "".join(f"{doc.indent(loop.body[-1])}{form.format(name)}\n" for name in group)
             text = f"Detach `{'`, `'.join(group)}` at the end of each iteration"
             yield edit(doc, text, (lines[1], lines[1], code))
+
+
+def detached_before_loop(doc: Document, saved: Place, backward: Place) -> Iterator[Edit]:
+    """A value that was computed once, such as PPO's old log-probabilities, becomes a constant."""
+    pair = _siblings(doc, saved, backward)
+    if pair is None or not isinstance(pair[1], ast.For | ast.While):
+        return
+    first, loop = pair
+    derived: list[str] = []
+    for statement in ast.iter_child_nodes(doc.parent[loop]):
+        if isinstance(statement, ast.Assign) and first.lineno <= statement.lineno < loop.lineno:
+            if statement is first or set(derived) & set(_names(statement, ast.Load)):
+                derived += _names(statement, ast.Store)
+    names = [name for name in dict.fromkeys(derived) if name in _names(loop, ast.Load)]
+    changes = [doc.insert_before(loop, f"{name} = {name}.detach()") for name in names]
+    yield edit(doc, f"Detach `{'`, `'.join(names)}` before the loop", *changes)
 
 
 def functional_call(doc: Document, load: Place) -> Iterator[Edit]:

@@ -23,6 +23,7 @@ _OPERATORS: dict[type, str] = {
     ast.BitXor: "^",
 }
 _NO_OUT_OF_PLACE_FORM = {"normal_", "uniform_", "random_", "exponential_", "set_", "resize_"}
+_VIEW_ATTRIBUTES = {"real", "imag", "T", "mT"}
 _REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 
 
@@ -87,7 +88,9 @@ def out_of_place(doc: Document, place: Place, drop_data: bool = False) -> Iterat
 
 
 def _is_index(node: ast.AST) -> bool:
-    """A subscript of a tensor, as far as syntax tells: a string key is a dict's."""
+    """Part of a tensor, as far as syntax tells: a string key is a dict's."""
+    if isinstance(node, ast.Attribute):
+        return node.attr in _VIEW_ATTRIBUTES
     is_key = isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", 0), str)
     return isinstance(node, ast.Subscript) and not is_key
 
@@ -248,6 +251,55 @@ def within(doc: Document, place: Place, context: str, text: str) -> Iterator[Edi
     statement = doc.statement(place)
     if statement and (change := doc.wrap(statement, f"with {doc.torch_name()}.{context}():")):
         yield edit(doc, text, change)
+
+
+def saving_copies(doc: Document, place: Place) -> Iterator[Edit]:
+    hooks = "autograd.graph.saved_tensors_hooks"
+    header = f"with {doc.torch_name()}.{hooks}(lambda t: t.detach().clone(), lambda t: t):"
+    statement = doc.statement(place)
+    if statement and (change := doc.wrap(statement, header)):
+        text = f"Let line {statement.lineno} save copies, at the cost of their memory"
+        yield Edit(text, doc.source, (change,), is_guess=True, is_last_resort=True)
+
+
+def without_requires_grad(doc: Document, made: Place) -> Iterator[Edit]:
+    call = doc.operation(made)
+    if isinstance(call, ast.Call):
+        kept = [part for part in call.keywords if part.arg != "requires_grad"]
+        if len(kept) < len(call.keywords):
+            arguments = ", ".join(map(doc.code, (*call.args, *kept)))
+            change = doc.replace(call, f"{doc.code(call.func)}({arguments})")
+            yield edit(doc, "A tensor that collects results needs no `requires_grad`", change)
+
+
+def rows_by_index(doc: Document, loop_line: Place, name: str | None) -> Iterator[Edit]:
+    """Iterating gives views that must not be written, and indexing gives ones that may."""
+    loop = doc.statement(loop_line)
+    if isinstance(loop, ast.For):
+        for rows in loop.iter.args if isinstance(loop.iter, ast.Call) else [loop.iter]:
+            if isinstance(rows, _REFERENCES):
+                code = "({0}[i] for i in range(len({0})))".format(doc.code(rows))
+                yield edit(doc, f"Take `{name or 'each row'}` by index", doc.replace(rows, code))
+
+
+def parameter_replaced(doc: Document, place: Place) -> Iterator[Edit]:
+    """A module takes a computed tensor in a parameter's place only once that is deleted."""
+    statement = doc.statement(place)
+    match statement:
+        case ast.Assign(targets=[ast.Attribute(attr="data", value=target)], value=value):
+            pass
+        case ast.Expr(ast.Call(ast.Attribute(attr="copy_", value=target), [value])):
+            target = target.value if _is_data(target) else target  # type: ignore[attr-defined]
+        case _:
+            return
+    if isinstance(target, ast.Attribute):
+        name = doc.code(target)
+        yield edit(
+            doc,
+            f"Put the computed tensor in the place of the parameter `{name}`",
+            doc.insert_before(statement, f"del {name}"),
+            doc.replace(statement, f"{name} = {_without_data(doc.code(value))}"),
+        )
 
 
 def data_removed(doc: Document, place: Place) -> Iterator[Edit]:

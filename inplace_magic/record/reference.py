@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -45,8 +46,20 @@ class _Lenient(TorchFunctionMode):
             copies = {id(tensor): tensor.clone() for tensor in inputs[1:]}
             with torch.no_grad() if kind is Kind.LEAF_WRITE else contextlib.nullcontext():
                 return func(*substitute(args, copies), **substitute(kwargs, copies))
-        is_expanded = type(result) is Tensor and memory_of(result) and overlaps_itself(result)
-        return result.clone() if self._copy_expansions and is_expanded else result
+        if type(result) in (tuple, list):
+            return type(result)(self._writable(item, inputs) for item in result)
+        return self._writable(result, ())
+
+    def _writable(self, result: Any, sources: Sequence[Tensor]) -> Any:
+        if type(result) is not Tensor or (memory := memory_of(result)) is None:
+            return result
+        if self._copy_expansions and overlaps_itself(result):
+            return result.clone()
+        source = next((tensor for tensor in sources if memory_of(tensor) is memory), None)
+        if source is not None and torch.is_grad_enabled() and is_protected_view(result):
+            # Autograd cannot rebase one output of several, so each part gets a node of its own.
+            return source.as_strided(result.shape, result.stride(), result.storage_offset())
+        return result
 
 
 def _copy(tensor: Tensor) -> Tensor:

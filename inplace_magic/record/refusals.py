@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from ..evidence import AliasLink, Refusal, Write
 from ..model import Kind, Place
@@ -73,25 +74,46 @@ class Refusals:
         if _BASE_WAS_WRITTEN in str(error):
             refusal = self._stale_view(call, str(error), raised)
         elif call.targets:
-            culprits = [target for target in call.targets if _is_culprit(kind, target.tensor)]
-            target = (culprits or call.targets)[0]
-            tensor, memory = target.tensor, target.memory
-            write = recorder.hits.evidence(call, target)
-            others = [other for other in call.inputs if other is not tensor]
-            origin = _origin(kind, tensor, memory, others) if memory else None
-            subject = write.name
-            if kind is Kind.LEAF_WRITE:
-                subject = recorder.names.describe(base_of(tensor)) or subject
-            refusal = Refusal(kind, str(error), write, raised, subject, origin)
-            if memory is not None:
-                refusal.overlaps_itself = overlaps_itself(tensor)
-                refusal.write = replace(
-                    write, node=draw_refused(recorder.graph, call, target, memory).id
-                )
+            refusal = self._refused_target(call, kind, str(error), raised)
         else:
             refusal = Refusal(kind, str(error), Write(raised, call.op.name), raised)
         recorder.report((kind, raised.location), lambda: refusal)
         recorder.explained = id(error)
+
+    def _refused_target(self, call: Call, kind: Kind, error: str, raised: Place) -> Refusal:
+        recorder = self._recorder
+        targets = list(call.targets)
+        target = next((t for t in targets if _is_culprit(kind, t.tensor)), targets[0])
+        tensor, memory = target.tensor, target.memory
+        write = recorder.hits.evidence(call, target)
+        refusal = Refusal(kind, error, write, raised, write.name)
+        if kind is Kind.LEAF_WRITE:
+            refusal.subject = recorder.names.describe(base_of(tensor)) or write.name
+        if memory is None:
+            return refusal
+        others = [other for other in call.inputs if other is not tensor]
+        refusal.origin = _origin(kind, tensor, memory, others)
+        refusal.overlaps_itself = overlaps_itself(tensor)
+        refusal.write = replace(write, node=draw_refused(recorder.graph, call, target, memory).id)
+        if kind is Kind.LEAF_WRITE:
+            self._guess_purpose(refusal, base_of(tensor), memory, others)
+        return refusal
+
+    def _guess_purpose(
+        self, refusal: Refusal, leaf: Tensor, memory: Memory, sources: list[Tensor]
+    ) -> None:
+        """This only ranks the cures for a write to a leaf."""
+        leaves_behind = self._recorder.cuts.leaves_behind
+        histories = [h for t in sources if t.requires_grad for h in leaves_behind(t)]
+        refusal.brings_history = any(m is not memory for h in histories for m in h.leaves)
+        if isinstance(leaf, Parameter):
+            refusal.is_forward = refusal.brings_history and not all(
+                history.only_copies for history in histories
+            )
+        else:
+            is_untrained = leaf.grad is None and not memory.got_gradient
+            in_function = bool(refusal.raised and refusal.raised.function)
+            refusal.is_forward = refusal.brings_history or (is_untrained and in_function)
 
     def _stale_view(self, call: Call, error: str, raised: Place) -> Refusal:
         """The write went through; PyTorch objects only now that the view is used again."""

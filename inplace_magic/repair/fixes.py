@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import cast
 
 from ..edits import Check, Edit, propose
@@ -92,6 +91,8 @@ class _Search:
         untried: dict[str, Fix] = {}
         failed: dict[str, Fix] = {}
         for edit in self._proposals(finding, self._report.recording.sources):
+            if len(verified) == MAX_VERIFIED or (verified and edit.is_last_resort):
+                break
             if edit.source.filename != self._cell.filename:
                 home = edit.source.file_label
                 fix = _fix(edit.source, [edit], False, f"The line is in {home}, not in this cell.")
@@ -105,13 +106,12 @@ class _Search:
                     fix, pile = _fix(self._cell, [edit], False, str(error)), untried
             if pile is verified or not edit.is_guess:
                 pile.setdefault(fix.cell, fix)
-            if len(verified) == MAX_VERIFIED:
-                break
         unverified = [*untried.values(), *(() if verified else failed.values())]
         return [*verified.values(), *unverified[:MAX_UNVERIFIED]]
 
     def _proposals(self, finding: Finding, sources: Mapping[str, Source]) -> Iterator[Edit]:
-        return islice(propose(cast(Evidence, finding.evidence), sources), MAX_PROPOSALS)
+        edits = enumerate(propose(cast(Evidence, finding.evidence), sources))
+        return (edit for rank, edit in edits if rank < MAX_PROPOSALS or edit.is_last_resort)
 
     def _attempt(self, edits: list[Edit], cured: list[Finding]) -> tuple[list[Edit], str | None]:
         """The edits, with any more that later faults need, and what is still wrong after them."""
