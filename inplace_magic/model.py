@@ -40,18 +40,24 @@ class NodeKind(StrEnum):
     WRITE = "write"  # a write that autograd did not record
 
 
+class _InCellOrFile:
+    __slots__ = ()
+    filename: str
+    cell: str | None
+
+    @property
+    def file_label(self) -> str:
+        return self.cell or os.path.basename(self.filename)
+
+
 @dataclass(frozen=True, slots=True)
-class Location:
+class Location(_InCellOrFile):
     """A line of the user's code. `cell` is a label such as "In[3]", or None for a file."""
 
     filename: str
     lineno: int
     source: str
     cell: str | None = None
-
-    @property
-    def file_label(self) -> str:
-        return self.cell or os.path.basename(self.filename)
 
 
 class Span(NamedTuple):
@@ -176,15 +182,11 @@ class GraphNode:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class Source(_InCellOrFile):
     filename: str
     cell: str | None
     lines: tuple[str, ...]
     shift: int = 0  # blank lines at the top, which the editor counts and IPython does not
-
-    @property
-    def file_label(self) -> str:
-        return self.cell or os.path.basename(self.filename)
 
 
 @dataclass(slots=True)

@@ -66,8 +66,11 @@ def test_stepping_follows_the_kernel_both_ways(browser, server, view):
     expect(viewer.locator("td.name")).to_have_text(["v[2]", "y[3]"])
     viewer.locator(".mark", has_text="saved").first.click()
     at_step(viewer, 2)
-    notebook.page.wait_for_timeout(500)  # the model's message may be throttled
-    notebook.run(3)
+    for _ in range(60):  # the model holds a message back until its last one is answered
+        notebook.run(3)
+        if "at 1" in notebook.cell(3).inner_text():
+            break
+        notebook.page.wait_for_timeout(250)
     expect(notebook.cell(3)).to_contain_text("at 1")
     assert notebook.errors == []
 

@@ -129,6 +129,9 @@ class Document:
         line = self.source.lines[statement.lineno - 1]
         return line[: len(line) - len(line.lstrip())]
 
+    def edit(self, description: str, *replacements: Replacement) -> Edit:
+        return Edit(description, self.source, replacements)
+
     def replace(self, node: ast.AST, code: str) -> Replacement:
         return *self.range(node), code
 

@@ -17,7 +17,7 @@ from ..evidence import (
     Write,
 )
 from ..model import Kind, Place, Source
-from . import reorder, rewrites
+from . import copies, forms, reorder, tracking
 from .document import Check, Document, Edit, document
 
 _FALSE_COPIES = ("detach", "cpu", "to", "float", "contiguous", "numpy")
@@ -65,21 +65,19 @@ class _Proposer:
         place = write.place
         if place and place.owner and place.owner.inplace:
             built = place.owner.built
-            yield from rewrites.inplace_false(
-                self._doc(built or place), built, place.owner.class_name
-            )
+            yield from forms.inplace_false(self._doc(built or place), built, place.owner.class_name)
         elif place and "inplace" in place.location.source:
-            yield from self.at(place, rewrites.out_of_place)
+            yield from self.at(place, forms.out_of_place)
 
     def _without_the_write(self, write: Write) -> Iterator[Edit]:
         yield from self._flag_turned_off(write)
-        yield from self.at(write.place, rewrites.out_of_place)
-        yield from self.at(write.place, rewrites.clone_first)
+        yield from self.at(write.place, forms.out_of_place)
+        yield from self.at(write.place, copies.clone_first)
 
     def _copied_arguments(self, write: Write, *names: str | None) -> Iterator[Edit]:
         for place in (write.place, *write.place.callers) if write.place else ():
             doc = self._doc(place)
-            yield from rewrites.clone_operands(doc, doc.operation(place), names, only_named=True)
+            yield from copies.clone_operands(doc, doc.operation(place), names, only_named=True)
 
     def _copied_at_save(self, evidence: StaleSave | SilentChange) -> Iterator[Edit]:
         saved = evidence.saved
@@ -89,11 +87,11 @@ class _Proposer:
         names = (saved.name, *(write.name for write in evidence.writes[:1]))
         if saved.is_result:
             text = f"Leave {saved.op}() its own copy of the result"
-            yield from rewrites.clone_result(doc, saved.place, text)
+            yield from copies.clone_result(doc, saved.place, text)
         else:
             is_ctx = saved.slot.startswith("ctx.")
             node = doc.statement(saved.place) if is_ctx else doc.operation(saved.place)
-            yield from rewrites.clone_operands(doc, node, names)
+            yield from copies.clone_operands(doc, node, names)
 
     def _detached(self, stale: StaleSave) -> Iterator[Edit]:
         saved, backward = stale.saved.place, stale.backward
@@ -111,7 +109,7 @@ class _Proposer:
         if isinstance(evidence, StaleSave):
             yield from self._detached(evidence)
         yield from self._write_or_save_changed(evidence)
-        yield from self.at(evidence.saved.place, rewrites.saving_copies)
+        yield from self.at(evidence.saved.place, copies.saving_copies)
 
     def _write_or_save_changed(self, evidence: StaleSave | SilentChange) -> Iterator[Edit]:
         saved, backward = evidence.saved, evidence.backward
@@ -132,9 +130,9 @@ class _Proposer:
         for link in reversed(write.chain) if not is_update else ():
             if link.op in _FALSE_COPIES:
                 last = write.chain[-1].place
-                copies = self.at(last, rewrites.clone_result, "Make a real copy before writing")
+                cloned = self.at(last, copies.clone_result, "Make a real copy before writing")
                 changes = f"{subject} keeps its values."
-                yield from _on_purpose(copies, Check.LOSSES_AND_GRADIENTS, changes)
+                yield from _on_purpose(cloned, Check.LOSSES_AND_GRADIENTS, changes)
                 break
         # Rebinding one name leaves the others behind, so it leads only where there is no other.
         is_only_name = write.name == saved.name or not (write.name and saved.name)
@@ -146,7 +144,7 @@ class _Proposer:
             yield from rebinds
         yield from self._copied_at_save(evidence)
         yield from rebinds
-        yield from self.at(write.place, rewrites.one_call_forms)
+        yield from self.at(write.place, forms.one_call_forms)
         yield from moves
         arguments = list(self._copied_arguments(write, saved.name, write.name))
         yield from arguments
@@ -163,7 +161,7 @@ class _Proposer:
         write, origin = refusal.write, refusal.origin.place if refusal.origin else None
         subject = _quoted(refusal.subject, "the tensor")
         unwritten = list(self._without_the_write(write))
-        at_origin = list(self.at(origin, rewrites.clone_result, f"Give {subject} its own memory"))
+        at_origin = list(self.at(origin, copies.clone_result, f"Give {subject} its own memory"))
         if refusal.kind is Kind.LEAF_WRITE:
             yield from self._for_leaf(refusal, unwritten)
         elif refusal.kind is Kind.OVERLAP_WRITE:
@@ -174,7 +172,7 @@ class _Proposer:
                 doc = self._doc(write.place)
                 node = doc.operation(write.place)
                 is_store = write.op == "[...] ="
-                yield from rewrites.clone_operands(
+                yield from copies.clone_operands(
                     doc, doc.statement(write.place) if is_store else node, (write.name,)
                 )
             yield from unwritten
@@ -182,7 +180,7 @@ class _Proposer:
             yield from unwritten
             yield from at_origin
             if refusal.origin and refusal.origin.op == "unbind":
-                yield from self.at(origin, rewrites.rows_by_index, write.name)
+                yield from self.at(origin, forms.rows_by_index, write.name)
             changes = "The memory that it shared is no longer written."
             yield from _on_purpose(unwritten + at_origin, Check.LOSSES_AND_GRADIENTS, changes)
 
@@ -191,39 +189,39 @@ class _Proposer:
         updates: Iterable[Edit] = ()
         if not (write.place and write.place.owner and write.place.owner.inplace):
             text = "For an update or an initialisation, use `no_grad`"
-            updates = self.at(write.place, rewrites.within, "no_grad", text)
+            updates = self.at(write.place, tracking.within, "no_grad", text)
         if refusal.brings_history:
             changes = "No gradient flows back into the values that are written."
             updates = _on_purpose(updates, Check.EVERYTHING, changes)
         if not refusal.is_forward:
             yield from updates
         elif refusal.brings_history and refusal.origin:
-            plain = self.at(refusal.origin.place, rewrites.without_requires_grad)
+            plain = self.at(refusal.origin.place, tracking.without_requires_grad)
             changes = f"Gradients flow through {subject}, which gets no `.grad` of its own."
             yield from _on_purpose(plain, Check.FIRST_LOSS, changes)
         changes = f"The leaf {subject} keeps its values, and gradients flow through this op."
-        copies = [*unwritten, *self._copied_arguments(write, refusal.subject, write.name)]
-        yield from _on_purpose(copies, Check.FIRST_LOSS, changes)
+        sparing = [*unwritten, *self._copied_arguments(write, refusal.subject, write.name)]
+        yield from _on_purpose(sparing, Check.FIRST_LOSS, changes)
         yield from updates
 
     def for_cut(self, cut: GradientCut) -> Iterator[Edit]:
         place = cut.write.place
         edits = list(self.at(place, reorder.functional_call))
         if place and ".data" in place.location.source:  # rebinding under no_grad cures nothing
-            edits += self.at(place, rewrites.out_of_place, True)
+            edits += self.at(place, forms.out_of_place, True)
         if cut.write.is_parameter:
             # A module refuses a plain tensor under a parameter's name, so this goes first.
-            edits[:0] = self.at(place, rewrites.parameter_replaced)
-        edits += self.at(place, rewrites.data_removed)
-        edits += self.at(place, rewrites.within, "enable_grad", "Let autograd record this write")
+            edits[:0] = self.at(place, tracking.parameter_replaced)
+        edits += self.at(place, tracking.data_removed)
+        edits += self.at(place, tracking.within, "enable_grad", "Let autograd record this write")
         starved = ", ".join(f"`{name}`" for name in cut.starved) or "the parameters behind it"
         return _on_purpose(edits, Check.FIRST_LOSS, f"Gradients now reach {starved}.")
 
     def for_note(self, note: SharedWrite) -> Iterator[Edit]:
         if note.kind is Kind.ALIAS_WRITE:
-            edits = list(self.at(note.shared, rewrites.snapshot_copied, note.sharing_op, note.name))
+            edits = list(self.at(note.shared, copies.snapshot_copied, note.sharing_op, note.name))
         else:
             doc = self._doc(note.shared)
             edits = list(self._without_the_write(note.write))
-            edits += rewrites.clone_operands(doc, doc.operation(note.shared), (note.name,), True)
+            edits += copies.clone_operands(doc, doc.operation(note.shared), (note.name,), True)
         return _on_purpose(edits, Check.NOTHING, f"`{note.name}` keeps its earlier values.")

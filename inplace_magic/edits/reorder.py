@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from ..model import Place
 from .document import Document, Edit, Replacement
-from .rewrites import edit
 
 
 def _move(doc: Document, text: str, *replacements: Replacement) -> Edit:
@@ -114,7 +113,7 @@ def carried_state_detached(doc: Document, saved: Place, backward: Place) -> Iter
         for form in reversed(forms) if is_pair else forms:
             code = "".join(f"{doc.indent(loop.body[-1])}{form.format(name)}\n" for name in group)
             text = f"Detach `{'`, `'.join(group)}` at the end of each iteration"
-            yield edit(doc, text, (lines[1], lines[1], code))
+            yield doc.edit(text, (lines[1], lines[1], code))
 
 
 def detached_before_loop(doc: Document, saved: Place, backward: Place) -> Iterator[Edit]:
@@ -130,7 +129,7 @@ def detached_before_loop(doc: Document, saved: Place, backward: Place) -> Iterat
                 derived += _names(statement, ast.Store)
     names = [name for name in dict.fromkeys(derived) if name in _names(loop, ast.Load)]
     changes = [doc.insert_before(loop, f"{name} = {name}.detach()") for name in names]
-    yield edit(doc, f"Detach `{'`, `'.join(names)}` before the loop", *changes)
+    yield doc.edit(f"Detach `{'`, `'.join(names)}` before the loop", *changes)
 
 
 def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
@@ -151,7 +150,7 @@ def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
             changes.append(doc.replace(use, code))
     if changes:
         text = f"Call `{module}` with these weights through `functional_call`"
-        yield edit(doc, text, (*lines, ""), *changes)
+        yield doc.edit(text, (*lines, ""), *changes)
 
 
 def passed_to_checkpoint(doc: Document, saved: Place, name: str | None) -> Iterator[Edit]:
@@ -164,8 +163,7 @@ def passed_to_checkpoint(doc: Document, saved: Place, name: str | None) -> Itera
     if block and block.args.args and isinstance(call, ast.Call) and call.args:
         if doc.code(call.args[0]) == block.name and len(call.args) == len(block.args.args) + 1:
             parameters, arguments = doc.range(block.args.args[-1])[1], doc.range(call.args[-1])[1]
-            yield edit(
-                doc,
+            yield doc.edit(
                 f"Give the checkpointed block a copy of `{name}` as an argument",
                 (parameters, parameters, f", {name}"),
                 (arguments, arguments, f", {name}.clone()"),

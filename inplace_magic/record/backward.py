@@ -1,27 +1,21 @@
-"""Follows each backward pass: which saved tensors it needs, and what becomes of stale ones."""
+"""Follows each backward pass: which nodes it runs, and which gradients it writes."""
 
 from __future__ import annotations
 
-import dataclasses
-import re
 from collections import deque
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from ..evidence import Outcome, Saved, StaleSave, Write
-from ..model import Place
 from .calls import Call
 from .memory import Memory, memory_of
-from .names import best_name
 from .ops import Op, tensors_in
 from .paths import grad_of
-from .position import Spot, place_of
-from .saves import LiveNode, LoggedWrite, Save, ancestors
+from .position import Spot
+from .saves import LiveNode, Save, ancestors
 from .silent import SilentChecks
 from .torch_private import (
-    STALE_ERROR,
     Node,
     hidden_from_modes,
     insert_mode,
@@ -29,14 +23,11 @@ from .torch_private import (
     sequence_nr,
     version_of,
 )
-from .tracebacks import innermost_user_place
 from .tracer import Leave
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-MAX_NAMES_PER_WRITE = 64
-_ERROR_SHAPE = re.compile(r"\[[\w.]+ \[([\d, ]*)\]\]")
 _ACCUMULATION = Op("backward")
 
 
@@ -81,8 +72,6 @@ class Backwards:
         self._silent = SilentChecks(recorder)
         self.running: list[Run] = []
         self.retaining: deque[Memory] = deque(maxlen=64)
-        self.last_clock = 0
-        self._names_per_write: dict[object, int] = {}
 
     def enter(self, frame: FrameType) -> Leave:
         recorder = self._recorder
@@ -131,7 +120,7 @@ class Backwards:
                     if run.is_skimmed:
                         self._plan(run)
                         stale_at_start.update(self._inspect(run)[0])
-                    self._failed(run, stale_at_start, error)
+                    recorder.stale.failed(run, stale_at_start, error)
                 if create_graph and error is None:
                     grads = [grad_of(leaf) for leaf in run.wanted.values()]
                     for tensor in tensors_in((result, grads)):
@@ -222,88 +211,7 @@ class Backwards:
         for live in run.wanted:
             if live.memory is not None:
                 live.memory.got_gradient = True
-        self._passed_by(run)
-
-    def _passed_by(self, run: Run) -> None:
-        self.last_clock = run.spot[0].clock
-        if not self.running and self._recorder.hits.went_stale:
-            for save in self._take_stale():
-                self._report(save, Outcome.UNNEEDED, place_of(run.spot))
-
-    def _take_stale(self) -> list[Save]:
-        references = self._recorder.hits.went_stale
-        saves = [save for ref in references if (save := ref()) and save.is_stale and not save.ran]
-        references.clear()
-        return saves
-
-    def _failed(self, run: Run, stale_at_start: set[Save], error: BaseException) -> None:
-        recorder = self._recorder
-        in_order = sorted(run.executed, key=lambda live: -live.sequence_nr)
-        stale = list(dict.fromkeys(s for live in in_order for s in live.saves if s.is_stale))
-        backward = place_of(run.spot)
-        culprit = _culprit(stale, error)
-        if culprit is not None:
-            raised = innermost_user_place(error.__traceback__, recorder.tracer.source) or backward
-            self._report(culprit, Outcome.RAISED, backward, raised)
-            recorder.explained = id(error)
-        seen = {culprit and (culprit.spot, culprit.memory)}  # `a * a` saves one tensor twice
-        for save in stale:
-            if save in stale_at_start and (save.spot, save.memory) not in seen:
-                seen.add((save.spot, save.memory))
-                self._report(save, Outcome.NEEDED, backward)
-        for live in in_order:
-            for save in live.saves:
-                save.ran = save.ran or save.is_stale
-        if STALE_ERROR.search(str(error)):
-            self._passed_by(run)
-
-    def report_pending(self) -> None:
-        for save in self._take_stale():
-            saved_at = save.spot[0].clock if save.spot else 0
-            # Updating the weights after a backward is what training does, whatever else saved them.
-            is_update = self.last_clock > 0 and save.noticed[0][0].is_parameter
-            passed_by = self.last_clock > saved_at or is_update
-            self._report(save, Outcome.UNNEEDED if passed_by else Outcome.PENDING, None)
-
-    def _report(
-        self, save: Save, outcome: Outcome, backward: Place | None, raised: Place | None = None
-    ) -> None:
-        first = save.noticed[0][0].place if save.noticed else None
-        site = save.spot and save.spot[0].site.location
-        group = outcome, site, first and first.location
-        named = self._names_per_write.get(group, 0) < MAX_NAMES_PER_WRITE
-
-        def evidence() -> StaleSave:
-            self._names_per_write[group] = self._names_per_write.get(group, 0) + 1
-            version = None if save.probe is None else save.probe._version
-            writes = self.localised(save.noticed)
-            saved = self.saved_evidence(save)
-            return StaleSave(saved, writes, version, outcome, backward, raised, save.ran)
-
-        self._recorder.report((*group, save.name if named else None), evidence)
-
-    def saved_evidence(self, save: Save) -> Saved:
-        name = save.name
-        if name is None:
-            names = self._recorder.names.candidates(save.memory, search=True)
-            name = best_name(names, (save.object_id, save.base_id)) or save.memory.label
-        return Saved(
-            save.spot and place_of(save.spot),
-            save.op,
-            save.slot,
-            save.is_result,
-            name,
-            save.version,
-            tuple(save.shape),
-            self._recorder.graph.local(save.shown).id if save.shown else None,
-        )
-
-    def localised(self, writes: tuple[LoggedWrite, ...]) -> tuple[Write, ...]:
-        local = self._recorder.graph.local
-        return tuple(
-            dataclasses.replace(write, node=local(shown).id if shown else None)
-            for write, shown in writes
-        )
+        self._recorder.stale.passed_by(run)
 
 
 def _node_of(item: Any) -> Node | None:
@@ -311,19 +219,3 @@ def _node_of(item: Any) -> Node | None:
         return item.grad_fn if isinstance(item, Tensor) else item.node
     except RuntimeError:  # a protected view whose base was written; the engine says so next
         return None
-
-
-def _culprit(stale: list[Save], error: BaseException) -> Save | None:
-    """The first saved tensor, in the engine's order, that fits PyTorch's message."""
-    versions = STALE_ERROR.search(str(error))
-    if versions is None:
-        return None
-    shape = _ERROR_SHAPE.search(str(error))
-    sizes = shape and [int(size) for size in shape[1].split(",") if size.strip()]
-    fitting = [
-        save
-        for save in stale
-        if save.probe is not None
-        and (save.probe._version, save.version) == (int(versions[1]), int(versions[2]))
-    ]
-    return next((save for save in fitting if list(save.shape) == sizes), next(iter(fitting), None))

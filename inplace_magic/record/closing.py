@@ -33,7 +33,7 @@ def conclude(recorder: Recorder, error: BaseException | None) -> None:
         if id(error) != recorder.explained and isinstance(error, RuntimeError):
             _explain_from_message(recorder, error)
     if not isinstance(error, KeyboardInterrupt):  # the backward may have been just about to come
-        recorder.backwards.report_pending()
+        recorder.stale.report_pending()
         recorder.cuts.report()
     for (serial, offset), node in recorder.graph.leaves.items():
         names = [n for n in recorder.names.on_serial(serial) if n.tensor.storage_offset() == offset]

@@ -10,10 +10,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-import torch
-
 from ..evidence import Evidence, Recording
-from . import closing, optimizers
+from . import closing, opaque, optimizers
 from .backward import Backwards
 from .calls import Call, Calls
 from .checkpoints import Checkpoints
@@ -26,14 +24,14 @@ from .limits import Limits
 from .mode import WatchMode
 from .names import Names
 from .nodes import Nodes
-from .ops import Op, tensors_in
+from .ops import Op
 from .owners import Owners, note_built
-from .paths import module_attributes
 from .position import Spot
 from .refusals import Refusals
 from .shadow import Shadow
 from .sharing import Sharing
 from .skimming import Skimming
+from .stale import StaleSaves
 from .steps import StepLog
 from .torch_private import Landmark, hidden_from_modes, insert_mode, remove_mode, sequence_nr
 from .tracer import Activation, Leave, Tracer, next_clock
@@ -42,13 +40,6 @@ from .writes import Writes
 
 MAX_GAPS = 12
 PROGRESS_AFTER_SECONDS = 2.0
-_OPAQUE = {
-    Landmark.COMPILED: "torch.compile",
-    Landmark.TRANSFORM: "a torch.func transform",
-    Landmark.EXPORT: "tracing or export",
-    Landmark.FAST_PATH: "the inference fast path of attention",
-    Landmark.THREAD: "another thread",
-}
 _DISPLACED = "A debugger or another tracer took over, so the rest ran unwatched."
 _UNSEEN_WRITE = Op("a call that could not be seen into")
 _running = threading.local()
@@ -93,6 +84,7 @@ class Recorder:
         self.functions = Functions(self)
         self.checkpoints = Checkpoints(self)
         self.backwards = Backwards(self)
+        self.stale = StaleSaves(self)
         self.calls = Calls(self)
         self.mode = WatchMode(self)
         self.usage = Usage(self) if advise else None
@@ -249,12 +241,8 @@ class Recorder:
         if mark is Landmark.MODULE_INIT:
             note_built(frame.f_locals["self"], self.tracer.spot())
             return None
-        if mark is Landmark.THREAD:
-            if frame.f_back is self.tracer.stack[-1].frame:
-                self.note_blind_spot(_OPAQUE[mark], self.tracer.spot())
-            return None
-        if mark in _OPAQUE:
-            return self._enter_opaque(mark, frame)
+        if mark in opaque.NAMES:
+            return opaque.enter(self, mark, frame)
         with hidden_from_modes():
             match mark:
                 case Landmark.MODULE_CALL:
@@ -274,25 +262,6 @@ class Recorder:
                 case _:
                     return self.checkpoints.on_unpack(frame)
 
-    def _enter_opaque(self, mark: Landmark, frame: FrameType) -> Leave | None:
-        """These would trace our code too, or take another path because a mode is on."""
-        if mark is Landmark.FAST_PATH and not _may_take_fast_path(frame.f_locals["self"]):
-            return None
-        spot = self.tracer.spot()
-        if not self.backwards.running:
-            self.note_blind_spot(_OPAQUE[mark], spot)
-        self.nodes.account_for(sequence_nr(), spot)
-        resume = self.suspend()
-
-        def leave(result: Any, error: BaseException | None) -> None:
-            resume(result, error)
-            self.nodes.account_for(sequence_nr(), spot, expected=True)
-            with hidden_from_modes():
-                for output in tensors_in((result,)):
-                    self.nodes.read_history(output)
-
-        return leave
-
     def suspend(self) -> Leave:
         """Take the mode off and stop following calls, until the returned function is called."""
         position = remove_mode(self.mode)
@@ -304,13 +273,3 @@ class Recorder:
             self.tracer.look_back()
 
         return resume
-
-
-def _may_take_fast_path(module: torch.nn.Module) -> bool:
-    if module_attributes(module).get("training", True):
-        return False
-    with hidden_from_modes():
-        return not torch.is_grad_enabled() or any(
-            not any(p.requires_grad for p in part.parameters())
-            for part in (module, *getattr(module, "layers", ())[:1])
-        )

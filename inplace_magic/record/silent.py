@@ -169,8 +169,8 @@ class NodeCheck:
         ]
         for save in saves:
             change = SilentChange(
-                recorder.backwards.saved_evidence(save),
-                recorder.backwards.localised(save.unnoticed) or (Write(None, None, save.name),),
+                recorder.stale.saved_evidence(save),
+                recorder.stale.localised(save.unnoticed) or (Write(None, None, save.name),),
                 save.slipped_by or Bypass.RAW,
                 place_of(run.spot),
                 tuple(dict.fromkeys(name for name in names if name)),

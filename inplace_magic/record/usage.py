@@ -163,7 +163,7 @@ class Usage:
         self._results[result.serial] = keeps_result + earlier
 
     def sites(self) -> list[ElementwiseSite]:
-        any_backward = self._recorder.backwards.last_clock > 0
+        any_backward = self._recorder.stale.last_backward > 0
         for site, save in self._savers:
             is_vaguer = site.obstacle is None or site.obstacle.hindrance in _LESS_TELLING
             if is_vaguer and (save.ran or not any_backward):
