@@ -40,6 +40,14 @@ for turn in range(4):
     state = state * w
 head(slot).sum().backward()
 """
+LATE_NUMPY = """
+layer, buffer, state, total = nn.Linear(2, 1), np.ones(2, "f"), torch.ones(2), 0
+for turn in range(4):
+    total = total + layer(state)
+    buffer += 1
+    state = torch.from_numpy(buffer)
+total.backward()
+"""
 
 
 def with_limit(shell, watched, cell, max_steps):
@@ -55,8 +63,9 @@ def with_limit(shell, watched, cell, max_steps):
         (LATE_VIEW_WRITE, "saved-overwritten", (5, 7, 8)),
         (LATE_WEIGHT_WRITE, "saved-overwritten", (5, 7, 8)),
         (LATE_CUT, "gradient-cut", (None, 6, None)),
+        (LATE_NUMPY, "silent-overwrite", (4, 5, None)),
     ],
-    ids=["statistics", "view", "attention", "cut"],
+    ids=["statistics", "view", "attention", "cut", "numpy"],
 )
 def test_a_late_fault_is_named(shell, watched, cell, kind, places, max_steps):
     finding = with_limit(shell, watched, cell, max_steps).finding
@@ -99,9 +108,12 @@ def test_counts_and_edges_are_those_of_the_full_recording(shell, watched, cell, 
     assert summary(max_steps) == summary(10_000)
 
 
-def test_a_step_that_changes_many_tensors_counts_for_each(shell, watched):
-    shell.run_cell("many = [torch.zeros(1) for _ in range(40)]")
-    cell = "for _ in range(50):\n    torch._foreach_add_(many, 1)"
+def test_in_a_loop_a_step_that_changes_many_tensors_counts_for_each(shell, watched):
+    cell = """
+        many = [torch.zeros(1) for _ in range(40)]
+        for _ in range(50):
+            torch._foreach_add_(many, 1)
+        """
     trace = with_limit(shell, watched, cell, 100).trace
-    assert [len(step.changes) for step in trace.steps] == [0, 40, 0, 40]
+    assert [len(step.changes) for step in trace.steps] == [40, 0, 40, 0, 40]
     assert "Raise max_steps" in trace.gaps[0]

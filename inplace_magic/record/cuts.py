@@ -76,7 +76,7 @@ class Cuts:
         for cut in memory.cuts or ():
             if cut.target is memory and cut.backward is not None:
                 cut.trained_afterwards = True
-        sources = [t for t in call.inputs if t is not target.tensor and _may_have_history(t)]
+        sources = [t for t in call.inputs if t is not target.tensor and may_have_history(t)]
         if not sources or recorder.functions.depth or recorder.backwards.running:
             return
         if not call.op.carries_values:
@@ -155,7 +155,7 @@ class Cuts:
             self._recorder.report(("cut", key), lambda evidence=evidence: evidence)
 
 
-def _may_have_history(tensor: Tensor) -> bool:
+def may_have_history(tensor: Tensor) -> bool:
     return tensor.requires_grad or bool((memory := memory_of(tensor)) and memory.aliases)
 
 

@@ -142,6 +142,11 @@ def memory_of(tensor: Tensor) -> Memory | None:
     return memory
 
 
+def is_open_to_raw_writes(tensor: Tensor, memory: Memory) -> bool:
+    """`.numpy()` and `from_numpy` leave a storage unresizable, even in an unwatched cell."""
+    return memory.exposed or not tensor.untyped_storage().resizable()
+
+
 def region_of(tensor: Tensor) -> Region:
     offset: Any = tensor.storage_offset()
     return Region(offset, tuple(tensor.shape), tensor.stride(), tensor.element_size())

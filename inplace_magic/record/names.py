@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .memory import Memory, memory_of
+from .memory import Memory, is_open_to_raw_writes, memory_of
 from .namespaces import Namespace
 from .paths import MISSING, Access, Found, Path, Shape, is_tensor, resolve, shape_of, value_at, walk
 from .statements import Statement
@@ -67,7 +67,7 @@ class Names:
         memory = memory_of(tensor)
         if memory is not None:
             self._by_memory.setdefault(memory.serial, {})[name] = None
-            if memory.exposed or not tensor.untyped_storage().resizable():
+            if is_open_to_raw_writes(tensor, memory):
                 self.exposed[memory.serial] = memory
         return memory
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..evidence import Bypass
 from ..model import NodeKind
-from .memory import memory_of
+from .memory import is_open_to_raw_writes, memory_of
 from .ops import tensors_in
 from .paths import Path, Shape, walk
 from .position import Spot
@@ -236,8 +236,7 @@ class Nodes:
         return save
 
     def keep_watch(self, save: Save, tensor: Tensor) -> None:
-        # `.numpy()` and `from_numpy` leave a storage unresizable, even in an unwatched cell.
-        if save.memory.exposed or not tensor.untyped_storage().resizable():
+        if is_open_to_raw_writes(tensor, save.memory):
             self._recorder.skimming.eventful = True
             self._recorder.copies.poll_from_now(save, tensor)
 

@@ -16,7 +16,8 @@ from torch.nn import Parameter
 
 from ..evidence import Bypass
 from ..model import GraphNode
-from .memory import memory_of
+from .cuts import may_have_history
+from .memory import is_open_to_raw_writes, memory_of
 from .names import is_users_name
 from .paths import Path, Shape, walk
 from .saves import FREED_KEY, METADATA_KEY
@@ -41,7 +42,7 @@ class Routine:
     """What one call does each time round a loop."""
 
     skims = 0
-    is_ready = False
+    is_checked = False
     node: GraphNode | None = None  # the drawing of its result
 
     def __init__(self, call: Call, nodes: int, made: int) -> None:
@@ -112,9 +113,9 @@ class Skimming:
         key = call_site << 8 | moment.made & 255
         routine = moment.site.routines.get(key)
         if routine is not None and routine.op is call.op and not graph.detailed:
-            routine.is_ready = routine.is_ready or self._has_usual_sources(call, routine)
-            may_write = call.kwargs or call.op.rule
-            if routine.is_ready and (not may_write or self._writes_as_usual(call, routine)):
+            is_usual = routine.is_checked or self._has_usual_inputs(call, routine)
+            routine.is_checked, may_write = True, call.kwargs or call.op.rule
+            if is_usual and (not may_write or self._writes_as_usual(call, routine)):
                 call.routine = routine
                 return True
         if moment.turn is not None or not graph.detailed:
@@ -123,15 +124,19 @@ class Skimming:
             graph.latest.clear()
         return False
 
-    def _has_usual_sources(self, call: Call, routine: Routine) -> bool:
-        """A loop's second round can bring an input with history, and the edge that closes it."""
+    def _has_usual_inputs(self, call: Call, routine: Routine) -> bool:
+        """A loop's second round often differs from its first, and then needs a lesson too."""
+        if not routine.nodes:
+            sources = call.inputs[1:] if routine.writes_first else ()
+            return not any(map(may_have_history, sources))  # it could cut a gradient
         drawn = {parent for node in routine.shown for parent in node.parents}
-        for tensor in call.inputs if routine.nodes or routine.targets else ():
+        for tensor in call.inputs:
+            if (memory := memory_of(tensor)) is None or is_open_to_raw_writes(tensor, memory):
+                return False
             if base_of(tensor).grad_fn is not None:
-                memory = None if tensor._base is None else memory_of(tensor)
                 source = self._graph.node_of(tensor, memory)
                 if source is None or source.id not in drawn:
-                    return False
+                    return False  # this is the edge that closes the loop
         return True
 
     def _writes_as_usual(self, call: Call, routine: Routine) -> bool:
@@ -167,7 +172,6 @@ class Skimming:
             self._routines.append(routine)
         routine.shown = list(self._graph.latest)
         routine.node = call.node and call.node.shown
-        routine.is_ready = False
 
     def skim(self, call: Call, result: Any) -> bool:
         """False if the call did not go as usual, and must be recorded in full after all."""

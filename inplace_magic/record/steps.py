@@ -20,7 +20,7 @@ from .torch_private import version_of
 from .tracer import Activation, Tracer
 from .user_code import location_in
 
-BULK_CHANGES = 8  # a step with more counts against the limit once for each
+BULK_CHANGES = 8  # in a loop, a step with more counts against the limit once for each
 MAX_EXPOSED = 16  # memories that NumPy can reach and that every step therefore looks at
 _CONTAINER_EDITS = frozenset(
     "append appendleft extend insert pop popleft popitem remove clear update setdefault reverse "
@@ -240,8 +240,8 @@ class StepLog:
                 c.name.endswith(".grad") and c.name or "",
             )
         )
-        if len(current.step.changes) > BULK_CHANGES:
-            self.room = max(self.room + 1 - len(current.step.changes), 0) if self.room else 0
+        if current.step.iterations and len(current.step.changes) > BULK_CHANGES:
+            self.room = max(self.room + 1 - len(current.step.changes), 0)
         current.step.graph_size = len(self._graph.nodes)
         self.steps.append(current.step)
         return unexplained
