@@ -1,4 +1,4 @@
-"""A training step of real models: the same result watched, no finding, and a planted fault named.
+"""Trains real models briefly: the same result watched, no finding, and a planted fault named.
 
 Needs torchvision and transformers, and downloads distilgpt2. `make real-models` runs it.
 """
@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import torch
 import torchvision
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 import inplace_magic
 
+STEPS = 4
 Loss = Callable[[nn.Module], Tensor]
 
 
@@ -28,43 +30,43 @@ def text_loss(model: nn.Module) -> Tensor:
     return model(tokens, labels=tokens).loss
 
 
-def train_step(model: nn.Module, loss_of: Loss) -> list[Tensor]:
+def train(model: nn.Module, loss_of: Loss, fault: Callable[[], None] | None = None) -> list[Tensor]:
+    """The fault comes in the last step, which is past the detail limit."""
     torch.manual_seed(0)
     optimizer = torch.optim.AdamW(model.parameters())
-    loss = loss_of(model)
-    loss.backward()
-    optimizer.step()
+    for step in range(1, STEPS + 1):
+        optimizer.zero_grad()
+        loss = loss_of(model)
+        if fault and step == STEPS:
+            fault()
+        loss.backward()
+        optimizer.step()
     return [loss.detach(), *model.state_dict().values(), torch.get_rng_state()]
 
 
-def loud_fault(model: nn.Module, loss_of: Loss, name: str) -> None:
-    loss = loss_of(model)
+def loud_fault(weight: Tensor) -> None:
     with torch.no_grad():
-        model.get_parameter(name).mul_(1.5)
-    with suppress(RuntimeError):
-        loss.backward()
+        weight.mul_(1.5)
 
 
-def silent_fault(model: nn.Module, loss_of: Loss, name: str) -> None:
-    loss = loss_of(model)
-    model.get_parameter(name).data.mul_(1.5)
-    loss.backward()
+def silent_fault(weight: Tensor) -> None:
+    weight.data.mul_(1.5)
 
 
 def problems(model: nn.Module, loss_of: Loss, name: str) -> list[str]:
-    expected = train_step(copy.deepcopy(model), loss_of)
+    expected = train(copy.deepcopy(model), loss_of)
     with inplace_magic.watch() as trace:
-        actual = train_step(model, loss_of)
+        actual = train(model, loss_of)
     found = [finding.headline for finding in trace.findings]
     found += [gap for gap in trace.gaps if "incomplete" in gap]
     if not all(map(torch.equal, expected, actual)):
-        found.append("the watched step gave another result")
+        found.append("the watched run gave another result")
     start = time.perf_counter()
     size = len(trace.to_html())
     print(f"  {trace!r} Drawn in {time.perf_counter() - start:.1f} s, {size // 1000} KB.")
     for plant, kind in ((loud_fault, "saved-overwritten"), (silent_fault, "silent-overwrite")):
-        with inplace_magic.watch() as trace:
-            plant(model, loss_of, name)
+        with suppress(RuntimeError), inplace_magic.watch() as trace:
+            train(model, loss_of, partial(plant, model.get_parameter(name)))
         print("".join(f"  {finding.headline}" for finding in trace.findings))
         named = [(f.kind, name in f.headline, "mul_" in f.write.source) for f in trace.findings]
         if named != [(kind, True, True)]:

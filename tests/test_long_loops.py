@@ -48,6 +48,15 @@ for turn in range(4):
     state = torch.from_numpy(buffer)
 total.backward()
 """
+HELD_BY_NO_VARIABLE = """
+w = torch.ones(2, requires_grad=True)
+def forward(x):
+    return (x * w).sum()
+def spoil(turn):
+    return w.data.mul_(2) if turn == 7 else None
+for turn in range(8):
+    (forward(w + 1), spoil(turn))[0].backward()
+"""
 
 
 def with_limit(shell, watched, cell, max_steps):
@@ -64,8 +73,9 @@ def with_limit(shell, watched, cell, max_steps):
         (LATE_WEIGHT_WRITE, "saved-overwritten", (5, 7, 8)),
         (LATE_CUT, "gradient-cut", (None, 6, None)),
         (LATE_NUMPY, "silent-overwrite", (4, 5, None)),
+        (HELD_BY_NO_VARIABLE, "silent-overwrite", (4, 6, None)),
     ],
-    ids=["statistics", "view", "attention", "cut", "numpy"],
+    ids=["statistics", "view", "attention", "cut", "numpy", "temporary"],
 )
 def test_a_late_fault_is_named(shell, watched, cell, kind, places, max_steps):
     finding = with_limit(shell, watched, cell, max_steps).finding

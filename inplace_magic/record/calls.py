@@ -118,7 +118,7 @@ class Calls:
             for output in outputs:
                 self._read_output(call, output, made_nodes)
         if op.exposes and call.inputs and (memory := memory_of(call.inputs[0])):
-            recorder.skimming.end(call)
+            recorder.skimming.end()
             recorder.copies.expose(memory)
             if recorder.names.knows(memory):
                 recorder.names.exposed[memory.serial] = memory

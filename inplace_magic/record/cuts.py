@@ -106,7 +106,7 @@ class Cuts:
         leaves = [m for m in history.leaves if not m.got_gradient and m is not target.memory]
         if not leaves or memory is None:
             return
-        recorder.skimming.end(call)  # the cut value has to be followed op by op
+        recorder.skimming.end()  # the cut value has to be followed op by op
         key = call.spot[0].site, call.spot[1]
         cut = self.active.get(key)
         if cut is None:

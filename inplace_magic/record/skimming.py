@@ -9,6 +9,7 @@ check could miss ends skimming for the rest of the run, unless nothing can have 
 
 from __future__ import annotations
 
+import gc
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -19,7 +20,7 @@ from ..model import GraphNode
 from .cuts import may_have_history
 from .memory import is_open_to_raw_writes, memory_of
 from .names import is_users_name
-from .paths import Path, Shape, walk
+from .paths import Path, Shape, is_tensor, walk
 from .saves import FREED_KEY, METADATA_KEY
 from .torch_private import (
     Node,
@@ -103,7 +104,7 @@ class Skimming:
         self.allowed = allowed
         self.has_skimmed = False
         self.stubs = 0  # that have been neither read nor freed by a backward
-        self._counted_from = sequence_nr()
+        self._first_number = self._counted_from = sequence_nr()
         self.eventful = False  # set by whichever part takes an interest in the running call
         self._routines: list[Routine] = []
 
@@ -212,25 +213,37 @@ class Skimming:
                 metadata[FREED_KEY] = True
                 self.stubs -= stub[-1] >= self._counted_from
 
-    def end(self, call: Call | None = None) -> None:
-        self.allowed = False
-        self.catch_up(call)
+    def end(self) -> None:
+        """A silent write needs every graph read first, even one that only a library holds."""
+        was_allowed, self.allowed = self.allowed, False
+        has_caught_up = self._counted_from != self._first_number
+        if was_allowed and (self.stubs or has_caught_up):
+            with hidden_from_modes():
+                tensors = filter(is_tensor, gc.get_objects())
+                self._read_behind([tensor for tensor in tensors if self._is_of_this_run(tensor)])
+
+    def _is_of_this_run(self, tensor: Tensor) -> bool:
+        node = base_of(tensor).grad_fn
+        return node is not None and self._first_number <= sequence_nr_of(node) < sequence_nr()
 
     def catch_up(self, call: Call | None = None) -> None:
         """Read in full every graph that a variable, the call or a running backward leads to."""
         if not self.stubs:
             return
-        self.stubs, self._counted_from = 0, sequence_nr()
-        recorder = self._recorder
+        tensors = list(call.inputs) if call else []
         with hidden_from_modes():
-            tensors = list(call.inputs) if call else []
-            for namespace in recorder.tracer.namespaces():
+            for namespace in self._recorder.tracer.namespaces():
                 for root, value in list(namespace.variables().items()):
                     items = walk(value, Path(root, ())) if is_users_name(root) else ()
                     tensors += [item for _, item, shape in items if shape is Shape.TENSOR]
+        self._read_behind(tensors)
+
+    def _read_behind(self, tensors: list[Tensor]) -> None:
+        self.stubs, self._counted_from = 0, sequence_nr()
+        with hidden_from_modes():
             roots: list[Node] = [base_of(tensor).grad_fn for tensor in tensors]
             self._nodes.complete([root for root in roots if root is not None])
-            recorder.backwards.plan_again()
+            self._recorder.backwards.plan_again()
 
     def add_up(self) -> None:
         for routine in self._routines:

@@ -47,7 +47,7 @@ class Writes:
             if call.op.bypass is Bypass.STATISTICS and not is_held_elsewhere(tensor):
                 pass
             elif call.op.bypass or (memory.aliases and has_own_counter(tensor, memory)):
-                skimming.end(call)
+                skimming.end()
             elif call.op.name != "backward" and not _is_repeat(call):
                 skimming.catch_up(call)
         if not call.from_user and memory.origin is not None and not memory.saves:
