@@ -81,7 +81,7 @@ _CHECKPOINT_BODY = getattr(
 ).__name__
 _LANDMARKS = {
     "nn/modules/module.py": {
-        "Module._call_impl": Landmark.MODULE_CALL,
+        "Module._wrapped_call_impl": Landmark.MODULE_CALL,
         "Module.__init__": Landmark.MODULE_INIT,
     },
     "optim/optimizer.py": {"Optimizer.profile_hook_step.wrapper": Landmark.OPTIMIZER_STEP},
