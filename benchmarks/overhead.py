@@ -14,7 +14,7 @@ from traitlets.config import Config
 
 from .workloads import IMPORTS, WORKLOADS
 
-ROUNDS = 9
+ROUNDS = 25
 WATCH = "%%autograd_watch --view none\n"
 
 
