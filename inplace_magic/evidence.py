@@ -74,6 +74,7 @@ class StaleSave:
     backward: Place | None = None
     raised: Place | None = None
     carried: bool = False  # an earlier backward had already run through this node
+    would_add_to_update: bool = False  # this backward feeds a `.grad` that the write had used
     count: int = 1
 
 
@@ -98,6 +99,8 @@ class Refusal:
     subject: str | None = None  # the leaf, view, expanded or inference tensor
     origin: AliasLink | None = None
     overlaps_itself: bool = False
+    is_view: bool = False
+    is_parameter: bool = False
     brings_history: bool = False  # `no_grad` would cut the gradient of what is written
     is_forward: bool = False  # it looks like part of the model, and not like an update
     count: int = 1

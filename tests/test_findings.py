@@ -312,3 +312,38 @@ def test_common_idioms_get_no_finding(watched, before, after):
 def test_a_false_snapshot_gets_a_note(watched, keep, read):
     run = watched(NETS.format(before=keep, after=read))
     assert (run.finding.kind, run.finding.write.source) == ("alias-write", "opt.step()")
+
+
+def test_a_tensor_with_no_name_goes_by_its_numpy_array(watched):
+    run = watched(
+        """
+        w, reading = torch.ones(2, requires_grad=True), np.ones(2, "f")
+        loss = w @ torch.from_numpy(reading)
+        reading += 1
+        loss.backward()
+        """
+    )
+    assert run.finding.headline.startswith("Line 4 changed `reading` after matmul() on line 3")
+
+
+def test_a_recurrent_layer_needs_its_weight(watched):
+    run = watched(
+        """
+        cell = nn.RNNCell(2, 2)
+        state = cell(torch.ones(2), torch.ones(2, requires_grad=True))
+        nn.init.zeros_(cell.weight_hh)
+        state.sum().backward()
+        """
+    )
+    assert "needs its weight" in run.finding.message
+
+
+def test_a_rebound_parameter_is_the_target_of_the_cut(watched):
+    run = watched(
+        """
+        maker, layer = nn.Linear(2, 6), nn.Linear(3, 2)
+        layer.weight.data = maker(torch.ones(2)).view(2, 3)
+        layer(torch.randn(4, 3)).sum().backward()
+        """
+    )
+    assert run.finding.headline.startswith("Line 3 put a computed value into `layer.weight`")

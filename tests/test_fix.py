@@ -20,6 +20,12 @@ def test_making_the_error_vanish_is_not_enough(watched):
     assert "-y = x.exp()  # grow\n+y = x.exp().clone()  # grow\n" in fix.diff
 
 
+def test_the_diff_moves_the_line_that_the_description_names(watched):
+    fix = watched(X + "y = x.square().sum()\nx.data *= 2\ny.backward()", FIX).finding.fixes[0]
+    assert fix.description == "Move line 4 after the backward on line 5"
+    assert "-x.data *= 2\n" in fix.diff and "+x.data *= 2\n" in fix.diff
+
+
 def test_q12_a_one_call_form(watched):
     run = watched(X + "a = x * 2\ne = a * a\na[1] = a[1] + x[0]\n(e + a).sum().backward()", FIX)
     cells = "".join(fix.cell for fix in verified(run.finding))

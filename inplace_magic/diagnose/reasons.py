@@ -23,6 +23,7 @@ _BY_SLOT = {
     "tensors": "{op} gave it to `save_for_backward`, to read in its backward.",
 }
 _LAYERS = ("linear", "conv1d", "conv2d", "conv3d", "convolution")
+_RECURRENT = "rnn_tanh rnn_relu gru lstm rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell".split()
 
 
 def why_needed(saved: Saved) -> str:
@@ -33,8 +34,11 @@ def why_needed(saved: Saved) -> str:
         return f"{op} kept it as `{saved.slot}`, and its backward reads it."
     if saved.slot in _BY_SLOT:
         return _BY_SLOT[saved.slot].format(op=op)
+    is_matrix = saved.slot.startswith(("mat2", "weight"))
+    if name in _RECURRENT and is_matrix:
+        return _BY_SLOT["weight"].format(op=op)
     if name in _LAYERS:
-        if saved.slot in ("mat2", "other"):
+        if is_matrix or saved.slot == "other":
             return _BY_SLOT["weight"].format(op=op)
         return f"{op} needs its input to compute the gradient of its weight."
     for ops, sentence in _BY_OP.items():

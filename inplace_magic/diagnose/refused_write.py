@@ -71,7 +71,8 @@ def _headline(refusal: Refusal, what: str, wording: Wording) -> str:
             f"{wording.line(refusal.raised)} then used its view {quoted(refusal.subject, 'again')}."
         )
     if write.name and refusal.subject and write.name != refusal.subject:
-        subject = f"`{write.name}`, a view of {subject}"
+        relation = "a view of" if refusal.is_view else "another name for"
+        subject = f"`{write.name}`, {relation} {subject}"
     if refusal.kind is Kind.OVERLAP_WRITE and not refusal.overlaps_itself:
         what = "from a source that overlaps it in memory"
     return f"{wording.writer(write)} tried to write {subject}, {what}."

@@ -8,25 +8,30 @@ from collections.abc import Iterator
 
 from ..model import Place
 from .document import Document, Edit
-from .syntax import (
-    REFERENCES,
-    operands,
-    written_reference,
-)
+from .syntax import REFERENCES, operands, written_reference
+
+_GIVE_TUPLES = ("chunk", "split", "tensor_split", "unbind", "meshgrid", "broadcast_tensors")
 
 
-def clone_first(doc: Document, place: Place) -> Iterator[Edit]:
-    target, statement = written_reference(doc, place), doc.statement(place)
+def clone_first(doc: Document, place: Place, written: str | None) -> Iterator[Edit]:
+    target, statement = written_reference(doc, place, written), doc.statement(place)
     if target is not None and statement is not None:
         name = doc.code(target)
         insertion = doc.insert_before(statement, f"{name} = {name}.clone()")
         yield doc.edit(f"Write into a copy of `{name}`", insertion)
 
 
+def _is_one_kept_value(doc: Document, node: ast.expr) -> bool:
+    parent = doc.parent[node]
+    is_unpacked = isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Tuple)
+    callee = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+    return not (is_unpacked or isinstance(parent, ast.Expr) or callee in _GIVE_TUPLES)
+
+
 def clone_result(doc: Document, place: Place, text: str) -> Iterator[Edit]:
     node = doc.operation(place)
     is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
-    if isinstance(node, ast.expr) and is_read and not isinstance(doc.parent[node], ast.Expr):
+    if isinstance(node, ast.expr) and is_read and _is_one_kept_value(doc, node):
         # In `net(x)`, the result of `net.2` is not the result of the expression.
         callee = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
         path = place.owner.path if place.owner and place.in_library else callee

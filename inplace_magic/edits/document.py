@@ -47,6 +47,16 @@ class Edit:
             text = text[:start] + new + text[end:]
         return text
 
+    def lines_moved_away(self) -> list[int]:
+        """Counted from 0."""
+        text = "\n".join(self.source.lines) + "\n"
+        return [
+            number
+            for start, end, new in self.replacements
+            if self.moves_lines and not new
+            for number in range(text.count("\n", 0, start), text.count("\n", 0, end))
+        ]
+
 
 def _parse(lines: list[str]) -> ast.Module:
     """`%magic` and `!shell` lines are masked by Python of the same length."""

@@ -29,9 +29,11 @@ _OPERATORS: dict[type, str] = {
     ast.BitOr: "|",
     ast.BitXor: "^",
 }
-
-
-_NO_OUT_OF_PLACE_FORM = {"normal_", "uniform_", "random_", "exponential_", "set_", "resize_"}
+NO_OUT_OF_PLACE_FORM = frozenset(
+    "apply_ cauchy_ exponential_ fill_diagonal_ geometric_ log_normal_ map_ map2_ normal_ random_ "
+    "resize_ resize_as_ resize_as_sparse_ set_ share_memory_ sparse_resize_ "
+    "sparse_resize_and_clear_ uniform_".split()
+)
 
 
 def _operand(doc: Document, node: ast.expr, operator: ast.operator) -> str:
@@ -42,7 +44,9 @@ def _operand(doc: Document, node: ast.expr, operator: ast.operator) -> str:
     return doc.code(node) if is_sum and binds_tighter else doc.atom(node)
 
 
-def out_of_place(doc: Document, place: Place, drop_data: bool = False) -> Iterator[Edit]:
+def out_of_place(
+    doc: Document, place: Place, written: str | None, drop_data: bool = False
+) -> Iterator[Edit]:
     node, statement = doc.operation(place), doc.statement(place)
     if node is None and isinstance(statement, ast.Expr):  # a write that no torch op showed
         node = statement.value
@@ -50,7 +54,7 @@ def out_of_place(doc: Document, place: Place, drop_data: bool = False) -> Iterat
     clean = without_data if drop_data else str
     if isinstance(statement, ast.AugAssign) and (node is statement or node is None):
         target = statement.target.value if is_data(statement.target) else statement.target  # type: ignore[union-attr]
-        if type(statement.op) in _OPERATORS and not is_index(target):
+        if type(statement.op) in _OPERATORS and not is_index(target, written):
             name, value = doc.code(target), clean(_operand(doc, statement.value, statement.op))
             code = f"{name} = {name} {_OPERATORS[type(statement.op)]} {value}"
             yield doc.edit(text, doc.replace(statement, code))
@@ -58,11 +62,16 @@ def out_of_place(doc: Document, place: Place, drop_data: bool = False) -> Iterat
         code = f"{doc.code(node.value)} = {clean(doc.code(statement.value))}"  # type: ignore[attr-defined]
         yield doc.edit("Rebind the name, and not its `.data`", doc.replace(statement, code))
     elif isinstance(node, ast.Call) and statement is not None:
-        yield from _call_out_of_place(doc, node, statement, text)
+        yield from _call_out_of_place(doc, node, statement, written, text)
+
+
+def _has_out_of_place_form(method: ast.Attribute) -> bool:
+    is_initialiser = ast.unparse(method.value).rpartition(".")[2] == "init"
+    return not (is_initialiser or method.attr[0] == "_" or method.attr in NO_OUT_OF_PLACE_FORM)
 
 
 def _call_out_of_place(
-    doc: Document, call: ast.Call, statement: ast.stmt, text: str
+    doc: Document, call: ast.Call, statement: ast.stmt, written: str | None, text: str
 ) -> Iterator[Edit]:
     method = in_place_method(call)
     flag = next((k for k in call.keywords if k.arg == "inplace"), None)
@@ -75,7 +84,7 @@ def _call_out_of_place(
         target = out.value
         kept = [doc.code(part) for part in (*call.args, *call.keywords) if part is not out]
         changes.append(doc.replace(call, f"{doc.code(call.func)}({', '.join(kept)})"))
-    elif method is not None and method.attr not in _NO_OUT_OF_PLACE_FORM:
+    elif method is not None and _has_out_of_place_form(method):
         target = receiver_of(call)  # type: ignore[assignment]
         receiver = doc.code(method.value.value if is_data(method.value) else method.value)  # type: ignore[attr-defined]
         arguments = doc.text[doc.range(method)[1] : doc.range(call)[1]]
@@ -92,7 +101,7 @@ def _call_out_of_place(
     if isinstance(statement, ast.Expr):
         outermost = statement.value
         is_chain = outermost is call or receiver_of(outermost) is receiver_of(call)
-        if not (is_chain and isinstance(target, REFERENCES)):
+        if not (is_chain and isinstance(target, REFERENCES)) or is_index(target, written):
             return
         start = doc.range(statement)[0]
         changes.append((start, start, f"{doc.code(target)} = "))

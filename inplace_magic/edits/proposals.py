@@ -44,6 +44,10 @@ def _on_purpose(edits: Iterable[Edit], check: Check, changes: str) -> Iterator[E
     return (dataclasses.replace(edit, check=check, changes=changes) for edit in edits)
 
 
+def _as_guesses(edits: Iterable[Edit]) -> list[Edit]:
+    return [dataclasses.replace(edit, is_guess=True) for edit in edits]
+
+
 def _quoted(name: str | None, otherwise: str) -> str:
     return f"`{name}`" if name else otherwise
 
@@ -67,12 +71,23 @@ class _Proposer:
             built = place.owner.built
             yield from forms.inplace_false(self._doc(built or place), built, place.owner.class_name)
         elif place and "inplace" in place.location.source:
-            yield from self.at(place, forms.out_of_place)
+            yield from self.at(place, forms.out_of_place, write.name)
 
     def _without_the_write(self, write: Write) -> Iterator[Edit]:
         yield from self._flag_turned_off(write)
-        yield from self.at(write.place, forms.out_of_place)
-        yield from self.at(write.place, copies.clone_first)
+        yield from self.at(write.place, forms.out_of_place, write.name)
+        yield from self.at(write.place, copies.clone_first, write.name)
+
+    def _rebinds(self, write: Write, saved: Place | None) -> list[Edit]:
+        recomputed = [
+            *self._flag_turned_off(write),
+            *self.at(write.place, forms.out_of_place, write.name),
+        ]
+        if any(link.op == "data" for link in write.chain):
+            recomputed = _as_guesses(recomputed)  # `.data` is often there to skip a gradient
+        if saved and write.place and saved.clock == write.place.clock:
+            return recomputed  # a copy made before this line would be saved and written too
+        return [*recomputed, *self.at(write.place, copies.clone_first, write.name)]
 
     def _copied_arguments(self, write: Write, *names: str | None) -> Iterator[Edit]:
         for place in (write.place, *write.place.callers) if write.place else ():
@@ -91,7 +106,7 @@ class _Proposer:
         else:
             is_ctx = saved.slot.startswith("ctx.")
             node = doc.statement(saved.place) if is_ctx else doc.operation(saved.place)
-            yield from copies.clone_operands(doc, node, names)
+            yield from copies.clone_operands(doc, node, () if is_ctx else names)
 
     def _detached(self, stale: StaleSave) -> Iterator[Edit]:
         saved, backward = stale.saved.place, stale.backward
@@ -125,6 +140,8 @@ class _Proposer:
                 yield from moves
                 return
         is_update = write.is_parameter or bypass in (Bypass.STATISTICS, Bypass.REBINDING)
+        if not is_update or (isinstance(evidence, StaleSave) and evidence.would_add_to_update):
+            moves = _as_guesses(moves)  # the lines in between may well depend on the order
         if is_update and bypass is not Bypass.CTX:
             yield from moves
         for link in reversed(write.chain) if not is_update else ():
@@ -139,7 +156,7 @@ class _Proposer:
         writes_whole = all(
             link.place.clock == write.place.clock for link in write.chain if write.place
         )
-        rebinds = list(self._without_the_write(write)) if bypass is not Bypass.CTX else []
+        rebinds = [] if bypass is Bypass.CTX else self._rebinds(write, saved.place)
         if is_only_name and writes_whole and not is_update:
             yield from rebinds
         yield from self._copied_at_save(evidence)
@@ -177,10 +194,10 @@ class _Proposer:
                 )
             yield from unwritten
         else:
-            yield from unwritten
-            yield from at_origin
             if refusal.origin and refusal.origin.op == "unbind":
                 yield from self.at(origin, forms.rows_by_index, write.name)
+            yield from unwritten
+            yield from at_origin
             changes = "The memory that it shared is no longer written."
             yield from _on_purpose(unwritten + at_origin, Check.LOSSES_AND_GRADIENTS, changes)
 
@@ -200,6 +217,10 @@ class _Proposer:
             changes = f"Gradients flow through {subject}, which gets no `.grad` of its own."
             yield from _on_purpose(plain, Check.FIRST_LOSS, changes)
         changes = f"The leaf {subject} keeps its values, and gradients flow through this op."
+        # A module takes no plain tensor under a parameter's name, and only a leaf gets `.grad`.
+        uses_grad = write.place is not None and ".grad" in write.place.location.source
+        if uses_grad or (refusal.is_parameter and "." in (write.name or "")):
+            unwritten = _as_guesses(unwritten)
         sparing = [*unwritten, *self._copied_arguments(write, refusal.subject, write.name)]
         yield from _on_purpose(sparing, Check.FIRST_LOSS, changes)
         yield from updates
@@ -208,11 +229,11 @@ class _Proposer:
         place = cut.write.place
         edits = list(self.at(place, reorder.functional_call))
         if place and ".data" in place.location.source:  # rebinding under no_grad cures nothing
-            edits += self.at(place, forms.out_of_place, True)
+            edits += self.at(place, forms.out_of_place, cut.write.name, True)
         if cut.write.is_parameter:
             # A module refuses a plain tensor under a parameter's name, so this goes first.
             edits[:0] = self.at(place, tracking.parameter_replaced)
-        edits += self.at(place, tracking.data_removed)
+        edits += self.at(place, tracking.data_removed, cut.write.name)
         edits += self.at(place, tracking.within, "enable_grad", "Let autograd record this write")
         starved = ", ".join(f"`{name}`" for name in cut.starved) or "the parameters behind it"
         return _on_purpose(edits, Check.FIRST_LOSS, f"Gradients now reach {starved}.")

@@ -9,8 +9,6 @@ from ..model import Place
 from .document import Document
 
 _VIEW_ATTRIBUTES = {"real", "imag", "T", "mT"}
-
-
 REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 
 
@@ -22,12 +20,18 @@ def without_data(code: str) -> str:
     return re.sub(r"\.data\b", "", code)
 
 
-def is_index(node: ast.AST) -> bool:
-    """Part of a tensor, as far as syntax tells: a string key is a dict's."""
+def is_index(node: ast.AST, written: str | None = None) -> bool:
+    """Part of a tensor. Only the written tensor's name tells `xs[i]` of a list from a row."""
     if isinstance(node, ast.Attribute):
         return node.attr in _VIEW_ATTRIBUTES
-    is_key = isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", 0), str)
-    return isinstance(node, ast.Subscript) and not is_key
+    if not isinstance(node, ast.Subscript) or isinstance(getattr(node.slice, "value", 0), str):
+        return False
+    depth, container = 0, node
+    while isinstance(container, ast.Subscript):
+        depth, container = depth + 1, container.value  # type: ignore[assignment]
+    root, _, items = (written or "").partition("[")
+    is_same = root.rpartition(".")[2] == ast.unparse(container).rpartition(".")[2]
+    return not (items and is_same and depth <= items.count("[") + 1)
 
 
 def is_library(node: ast.AST) -> bool:
@@ -51,7 +55,7 @@ def receiver_of(node: ast.AST) -> ast.AST:
     return node
 
 
-def written_reference(doc: Document, place: Place) -> ast.AST | None:
+def written_reference(doc: Document, place: Place, written: str | None) -> ast.AST | None:
     """The variable or attribute that a statement writes into."""
     node, statement = doc.operation(place), doc.statement(place)
     if isinstance(node, ast.AugAssign):
@@ -61,8 +65,8 @@ def written_reference(doc: Document, place: Place) -> ast.AST | None:
         node = out or (node.args[0] if node.args and "inplace" in doc.code(node) else None)
     elif node is None and isinstance(statement, ast.AugAssign):
         node = statement.target
-    while node is not None and (is_index(node) or receiver_of(node) is not node):
-        node = node.value if is_index(node) else receiver_of(node)  # type: ignore[attr-defined]
+    while node is not None and (is_index(node, written) or receiver_of(node) is not node):
+        node = node.value if is_index(node, written) else receiver_of(node)  # type: ignore[attr-defined]
     return node if isinstance(node, REFERENCES) else None
 
 

@@ -49,8 +49,8 @@ def parameter_replaced(doc: Document, place: Place) -> Iterator[Edit]:
         )
 
 
-def data_removed(doc: Document, place: Place) -> Iterator[Edit]:
-    statement, target = doc.statement(place), written_reference(doc, place)
+def data_removed(doc: Document, place: Place, written: str | None) -> Iterator[Edit]:
+    statement, target = doc.statement(place), written_reference(doc, place, written)
     if statement is None or (code := without_data(doc.code(statement))) == doc.code(statement):
         return
     change = doc.replace(statement, code)

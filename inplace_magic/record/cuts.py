@@ -114,7 +114,8 @@ class Cuts:
             if write.is_parameter and history.only_copies:
                 return  # loading one model's weights into another
             write = dataclasses.replace(write, node=target.shown.id if target.shown else None)
-            cut = self.active[key] = Cut(write, recorder.names.describe(source), [], memory)
+            name = recorder.names.describe(source)
+            cut = self.active[key] = Cut(write, None if name == write.name else name, [], memory)
         elif cut.backward is not None:
             cut.times += 1
         cut.leaves += [leaf for leaf in leaves[:64] if leaf not in cut.leaves][

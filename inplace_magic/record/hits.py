@@ -113,7 +113,8 @@ class Hits:
     def evidence(self, call: Call, target: Target, search: bool = True) -> Write:
         if target.evidence is not None:
             return target.evidence
-        tensor, memory = target.tensor, target.memory
+        tensor = target.tensor
+        memory = memory_of(tensor) if call.op.sets else target.memory  # `.data =` has moved it
         chain: tuple = ()
         if memory is not None:
             target.names = self._names.candidates(memory, search)
@@ -162,11 +163,13 @@ class Hits:
             names = self._names.candidates(save.memory)
             self._name_save(save, names)
             place = place_of(spot) if spot and exact else None
-            shown = None
+            shown = array = None
             if spot and exact:
+                array = self._names.array_on(save.memory)
+                save.name = save.name or array
                 self._recorder.count_writes(1)
                 shown = self._graph.add_grouped_write(
                     lambda: "outside torch", save.memory, save.offset, spot
                 )
-            save.unnoticed = ((Write(place, None, save.name), shown),)
+            save.unnoticed = ((Write(place, None, array or save.name), shown),)
             save.slipped_by = Bypass.RAW

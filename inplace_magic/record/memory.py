@@ -6,6 +6,7 @@ the storage is the only safe identity.
 
 from __future__ import annotations
 
+import sys
 import weakref
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -118,6 +119,13 @@ class Memory:
     def writes_since(self, version: int) -> list[PastWrite]:
         """The recent writes that moved a counter on from `version` or later."""
         return [w for w in self.recent if w[2] is not None and w[2] >= version and w[2] != w[3]]
+
+    def holds_array(self, value: object) -> bool:
+        numpy, storage = sys.modules.get("numpy"), self.storage()
+        if numpy is None or storage is None or type(value) is not numpy.ndarray:
+            return False
+        array: Any = value
+        return 0 <= array.ctypes.data - storage.data_ptr() < storage.nbytes()
 
     def tensor_at(self, region: Region, dtype: torch.dtype) -> Tensor | None:
         """A tensor over `region` with a version counter of its own, if the storage is there."""

@@ -159,6 +159,15 @@ class Names:
             return str(min(direct, key=lambda named: named.tensor is not tensor).path)
         return best_name(candidates, (id(tensor),))
 
+    def array_on(self, memory: Memory) -> str | None:
+        """A NumPy array on this memory that the running statement mentions."""
+        activation = self._tracer.stack[-1]
+        for path in mentions(activation.statement) if activation.statement else ():
+            found = find(activation, path)[1]
+            if memory.holds_array(found.value):
+                return str(found.path)
+        return None
+
     def describe(self, tensor: Tensor) -> str | None:
         memory = memory_of(tensor)
         if memory is None:

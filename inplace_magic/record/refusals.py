@@ -87,6 +87,8 @@ class Refusals:
         tensor, memory = target.tensor, target.memory
         write = recorder.hits.evidence(call, target)
         refusal = Refusal(kind, error, write, raised, write.name)
+        refusal.is_view = tensor._base is not None
+        refusal.is_parameter = isinstance(base_of(tensor), Parameter)
         if kind is Kind.LEAF_WRITE:
             refusal.subject = recorder.names.describe(base_of(tensor)) or write.name
         if memory is None:
@@ -106,7 +108,7 @@ class Refusals:
         leaves_behind = self._recorder.cuts.leaves_behind
         histories = [h for t in sources if t.requires_grad for h in leaves_behind(t)]
         refusal.brings_history = any(m is not memory for h in histories for m in h.leaves)
-        if isinstance(leaf, Parameter):
+        if refusal.is_parameter:
             refusal.is_forward = refusal.brings_history and not all(
                 history.only_copies for history in histories
             )

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -84,13 +83,6 @@ def _contents(value: Any, depth: int = 3) -> Iterator[Any]:
     elif depth:
         for _, child in children(value, shape):
             yield from _contents(child, depth - 1)
-
-
-def _array_is_on(value: Any, memory: Memory) -> bool:
-    numpy, storage = sys.modules.get("numpy"), memory.storage()
-    if numpy is None or storage is None or type(value) is not numpy.ndarray:
-        return False
-    return 0 <= value.ctypes.data - storage.data_ptr() < storage.nbytes()
 
 
 class Sharing:
@@ -266,7 +258,7 @@ class Sharing:
                 regions = share.regions.get(memory_of(value), ())  # type: ignore[arg-type]
                 if any(_reads(value, found, written) for written in regions):
                     hits.append(value)
-            elif any(_array_is_on(value, memory) for memory in share.regions):
+            elif any(memory.holds_array(value) for memory in share.regions):
                 return True
         if share.kind is Kind.ARGUMENT_WRITE or not hits:
             return bool(hits)

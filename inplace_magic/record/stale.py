@@ -50,7 +50,7 @@ class StaleSaves:
         culprit = _culprit(stale, error)
         if culprit is not None:
             raised = innermost_user_place(error.__traceback__, recorder.tracer.source) or backward
-            self._report(culprit, Outcome.RAISED, backward, raised)
+            self._report(culprit, Outcome.RAISED, backward, raised, self._adds_again(culprit, run))
             recorder.explained = id(error)
         seen = {culprit and (culprit.spot, culprit.memory)}  # `a * a` saves one tensor twice
         for save in stale:
@@ -63,6 +63,11 @@ class StaleSaves:
         if STALE_ERROR.search(str(error)):
             self.passed_by(run)
 
+    def _adds_again(self, save: Save, run: Run) -> bool:
+        """Another backward came between save and write, and this one feeds the same `.grad`."""
+        is_fed = run.accumulates and any(live.memory is save.memory for live in run.wanted)
+        return is_fed and save.spot is not None and self.last_backward > save.spot[0].clock
+
     def report_pending(self) -> None:
         for save in self._take_stale():
             saved_at = save.spot[0].clock if save.spot else 0
@@ -72,7 +77,12 @@ class StaleSaves:
             self._report(save, Outcome.UNNEEDED if passed_by else Outcome.PENDING, None)
 
     def _report(
-        self, save: Save, outcome: Outcome, backward: Place | None, raised: Place | None = None
+        self,
+        save: Save,
+        outcome: Outcome,
+        backward: Place | None,
+        raised: Place | None = None,
+        adds_again: bool = False,
     ) -> None:
         first = save.noticed[0][0].place if save.noticed else None
         site = save.spot and save.spot[0].site.location
@@ -84,7 +94,9 @@ class StaleSaves:
             version = None if save.probe is None else save.probe._version
             writes = self.localised(save.noticed)
             saved = self.saved_evidence(save)
-            return StaleSave(saved, writes, version, outcome, backward, raised, save.ran)
+            return StaleSave(
+                saved, writes, version, outcome, backward, raised, save.ran, adds_again
+            )
 
         self._recorder.report((*group, save.name if named else None), evidence)
 

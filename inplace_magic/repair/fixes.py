@@ -69,7 +69,9 @@ def _fix(original: Source, edits: list[Edit], verified: bool, reason: str) -> Fi
     label = original.file_label
     old = [line + "\n" for line in original.lines]
     new = [line + "\n" for line in text.split("\n")[:-1]]
-    diff = "".join(difflib.unified_diff(old, new, label, label, n=0))
+    for number in edits[0].lines_moved_away():
+        old[number] = "\0" + old[number]  # or a swap could show as a move of the other line
+    diff = "".join(difflib.unified_diff(old, new, label, label, n=0)).replace("\0", "")
     descriptions = list(dict.fromkeys(edit.description for edit in edits))
     description = descriptions[0] + "".join(f"; {d[0].lower()}{d[1:]}" for d in descriptions[1:])
     changes = " ".join(dict.fromkeys(edit.changes for edit in edits if edit.changes))
