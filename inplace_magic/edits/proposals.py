@@ -19,6 +19,7 @@ from ..evidence import (
 from ..model import Kind, Place, Source
 from . import copies, forms, reorder, tracking
 from .document import Check, Document, Edit, document
+from .syntax import hands_over_arguments
 
 _FALSE_COPIES = ("detach", "cpu", "to", "float", "contiguous", "numpy")
 
@@ -92,7 +93,8 @@ class _Proposer:
     def _copied_arguments(self, write: Write, *names: str | None) -> Iterator[Edit]:
         for place in (write.place, *write.place.callers) if write.place else ():
             doc = self._doc(place)
-            yield from copies.clone_operands(doc, doc.operation(place), names, only_named=True)
+            if hands_over_arguments(call := doc.operation(place)):
+                yield from copies.clone_operands(doc, call, names, only_named=True)
 
     def _copied_at_save(self, evidence: StaleSave | SilentChange) -> Iterator[Edit]:
         saved = evidence.saved
@@ -219,9 +221,9 @@ class _Proposer:
         changes = f"The leaf {subject} keeps its values, and gradients flow through this op."
         # A module takes no plain tensor under a parameter's name, and only a leaf gets `.grad`.
         uses_grad = write.place is not None and ".grad" in write.place.location.source
-        if uses_grad or (refusal.is_parameter and "." in (write.name or "")):
-            unwritten = _as_guesses(unwritten)
         sparing = [*unwritten, *self._copied_arguments(write, refusal.subject, write.name)]
+        if uses_grad or (refusal.is_parameter and "." in (write.name or "")):
+            sparing = _as_guesses(sparing)
         yield from _on_purpose(sparing, Check.FIRST_LOSS, changes)
         yield from updates
 

@@ -45,6 +45,11 @@ def in_place_method(node: ast.AST | None) -> ast.Attribute | None:
     return None
 
 
+def hands_over_arguments(node: ast.AST | None) -> bool:
+    """A call that may write its arguments. Those of `x.add_(y)` are only read."""
+    return isinstance(node, ast.Call) and not in_place_method(node)
+
+
 def receiver_of(node: ast.AST) -> ast.AST:
     """`x` in `x.data.mul_(2).add_(1)`, and in `torch.relu_(x)`."""
     while (method := in_place_method(node)) or is_data(node):
