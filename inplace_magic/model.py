@@ -188,6 +188,10 @@ class Source(_InCellOrFile):
     lines: tuple[str, ...]
     shift: int = 0  # blank lines at the top, which the editor counts and IPython does not
 
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
 
 @dataclass(slots=True)
 class Fix:

@@ -42,14 +42,14 @@ class Edit:
     moves_lines: bool = False  # the description says it all, with no need to quote code
 
     def apply(self) -> str:
-        text = "\n".join(self.source.lines) + "\n"
+        text = self.source.text
         for start, end, new in sorted(self.replacements, reverse=True):
             text = text[:start] + new + text[end:]
         return text
 
     def lines_moved_away(self) -> list[int]:
         """Counted from 0."""
-        text = "\n".join(self.source.lines) + "\n"
+        text = self.source.text
         return [
             number
             for start, end, new in self.replacements
@@ -75,7 +75,7 @@ def _parse(lines: list[str]) -> ast.Module:
 class Document:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.text = "\n".join(source.lines) + "\n"
+        self.text = source.text
         masked = list(source.lines)
         self.tree = _parse(masked)
         self._ranges = ASTText("\n".join(masked) + "\n", tree=self.tree)
@@ -144,6 +144,10 @@ class Document:
 
     def replace(self, node: ast.AST, code: str) -> Replacement:
         return *self.range(node), code
+
+    def drop_keyword(self, call: ast.Call, keyword: ast.keyword) -> Replacement:
+        kept = [self.code(part) for part in (*call.args, *call.keywords) if part is not keyword]
+        return self.replace(call, f"{self.code(call.func)}({', '.join(kept)})")
 
     def call_method(self, node: ast.AST, method: str = "clone") -> Replacement:
         return self.replace(node, f"{self.atom(node)}.{method}()")

@@ -82,8 +82,7 @@ def _call_out_of_place(
         changes.append(doc.replace(flag.value, "False"))
     elif out is not None:
         target = out.value
-        kept = [doc.code(part) for part in (*call.args, *call.keywords) if part is not out]
-        changes.append(doc.replace(call, f"{doc.code(call.func)}({', '.join(kept)})"))
+        changes.append(doc.drop_keyword(call, out))
     elif method is not None and _has_out_of_place_form(method):
         target = receiver_of(call)  # type: ignore[assignment]
         receiver = doc.code(method.value.value if is_data(method.value) else method.value)  # type: ignore[attr-defined]

@@ -74,16 +74,15 @@ class _Proposer:
         elif place and "inplace" in place.location.source:
             yield from self.at(place, forms.out_of_place, write.name)
 
-    def _without_the_write(self, write: Write) -> Iterator[Edit]:
-        yield from self._flag_turned_off(write)
-        yield from self.at(write.place, forms.out_of_place, write.name)
-        yield from self.at(write.place, copies.clone_first, write.name)
+    def _recomputed(self, write: Write) -> list[Edit]:
+        out_of_place = self.at(write.place, forms.out_of_place, write.name)
+        return [*self._flag_turned_off(write), *out_of_place]
+
+    def _without_the_write(self, write: Write) -> list[Edit]:
+        return [*self._recomputed(write), *self.at(write.place, copies.clone_first, write.name)]
 
     def _rebinds(self, write: Write, saved: Place | None) -> list[Edit]:
-        recomputed = [
-            *self._flag_turned_off(write),
-            *self.at(write.place, forms.out_of_place, write.name),
-        ]
+        recomputed = self._recomputed(write)
         if any(link.op == "data" for link in write.chain):
             recomputed = _as_guesses(recomputed)  # `.data` is often there to skip a gradient
         if saved and write.place and saved.clock == write.place.clock:
@@ -179,7 +178,7 @@ class _Proposer:
     def for_refusal(self, refusal: Refusal) -> Iterator[Edit]:
         write, origin = refusal.write, refusal.origin.place if refusal.origin else None
         subject = _quoted(refusal.subject, "the tensor")
-        unwritten = list(self._without_the_write(write))
+        unwritten = self._without_the_write(write)
         at_origin = list(self.at(origin, copies.clone_result, f"Give {subject} its own memory"))
         if refusal.kind is Kind.LEAF_WRITE:
             yield from self._for_leaf(refusal, unwritten)
@@ -245,6 +244,6 @@ class _Proposer:
             edits = list(self.at(note.shared, copies.snapshot_copied, note.sharing_op, note.name))
         else:
             doc = self._doc(note.shared)
-            edits = list(self._without_the_write(note.write))
+            edits = self._without_the_write(note.write)
             edits += copies.clone_operands(doc, doc.operation(note.shared), (note.name,), True)
         return _on_purpose(edits, Check.NOTHING, f"`{note.name}` keeps its earlier values.")

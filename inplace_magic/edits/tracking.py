@@ -23,11 +23,10 @@ def within(doc: Document, place: Place, context: str, text: str) -> Iterator[Edi
 def without_requires_grad(doc: Document, made: Place) -> Iterator[Edit]:
     call = doc.operation(made)
     if isinstance(call, ast.Call):
-        kept = [part for part in call.keywords if part.arg != "requires_grad"]
-        if len(kept) < len(call.keywords):
-            arguments = ", ".join(map(doc.code, (*call.args, *kept)))
-            change = doc.replace(call, f"{doc.code(call.func)}({arguments})")
-            yield doc.edit("A tensor that collects results needs no `requires_grad`", change)
+        for keyword in call.keywords:
+            if keyword.arg == "requires_grad":
+                text = "A tensor that collects results needs no `requires_grad`"
+                yield doc.edit(text, doc.drop_keyword(call, keyword))
 
 
 def parameter_replaced(doc: Document, place: Place) -> Iterator[Edit]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .memory import Memory
 from .saves import Save
-from .torch_private import unobserved
+from .torch_private import base_of, unobserved
 
 # Comparing is paid for in bytes, so that its cost stays bounded and runs stay reproducible.
 CREDIT_PER_STATEMENT = 64 << 10
@@ -89,7 +89,7 @@ class Copies:
                 self._poll(save)
 
     def poll_from_now(self, save: Save, tensor: Tensor) -> None:
-        base = tensor if tensor._base is None else tensor._base
+        base = base_of(tensor)
         is_loaded_parameter = not save.memory.exposed and isinstance(base, torch.nn.Parameter)
         if is_loaded_parameter and base.nbytes > LARGE_LOADED_PARAMETER:
             self._note_gap(

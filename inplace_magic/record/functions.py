@@ -15,7 +15,14 @@ from .ops import Op, tensors_in
 from .position import Moment, Site, Spot
 from .saves import LiveNode
 from .targets import Target
-from .torch_private import CustomNode, Node, hidden_from_modes, sequence_nr, version_of
+from .torch_private import (
+    CustomNode,
+    Node,
+    hidden_from_modes,
+    sequence_nr,
+    sequence_nr_of,
+    version_of,
+)
 from .tracer import Leave
 
 if TYPE_CHECKING:
@@ -49,7 +56,7 @@ class Functions:
         args += arguments.locals[arguments.varargs] if arguments.varargs else ()
         is_setup = frame.f_code.co_name == "setup_context"
         name = type(node).__name__.removesuffix("Backward")
-        call = self._begin(name, tuple(args[0] if is_setup else args), frame, node._sequence_nr())
+        call = self._begin(name, tuple(args[0] if is_setup else args), frame, sequence_nr_of(node))
 
         def leave(result: Any, error: BaseException | None) -> None:
             self.depth -= 1

@@ -20,6 +20,7 @@ from .torch_private import (
     CustomNode,
     Node,
     active_unpack_hook,
+    base_of,
     expected_version,
     ignores_slot,
     raw_saved,
@@ -126,8 +127,7 @@ class Nodes:
             save.op = routine.op.name
 
     def read_history(self, tensor: Tensor) -> None:
-        base = tensor._base
-        node = (tensor if base is None else base).grad_fn
+        node = base_of(tensor).grad_fn
         if node is not None and live_node(node) is None:
             self.read(node)
 
@@ -290,8 +290,7 @@ def _place_in_call(save: Save, call: Call) -> None:
     for output in tensors_in((call.result,)) if not is_input else ():
         if memory_of(output) is save.memory:
             save.is_result = True
-            base = output._base
-            save.object_id, save.base_id = id(output), id(output if base is None else base)
+            save.object_id, save.base_id = id(output), id(base_of(output))
             return
     if call.op.is_composite and not call.op.rule and not call.kwargs.get("inplace"):
         return

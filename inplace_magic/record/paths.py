@@ -111,7 +111,6 @@ _BY_BASE: list[tuple[Any, Shape]] = [
     ((types.FunctionType, types.MethodType, str, int, float), _ATOM),
 ]
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-_MODULE_TABLES_BY_USE = ("_modules", "_parameters", "_buffers")
 
 
 def shape_of(value: object) -> Shape:
@@ -190,7 +189,7 @@ def follow(value: Any, link: Link) -> tuple[Any, Link]:
             size = len(attributes.get("_modules", ()))
             key = str(key + size if type(key) is int and key < 0 else key)
             link = _ATTRIBUTE, key
-        for table in _MODULE_TABLES_BY_USE:
+        for table in reversed(_MODULE_TABLES):  # most links lead to a submodule
             members = attributes.get(table)
             if isinstance(members, dict) and key in members:
                 return members[key], link

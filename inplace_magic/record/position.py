@@ -34,6 +34,7 @@ class Site:
         self.modules = modules
         self.children: dict[Any, Any] = {}
         self.nodes: dict[Any, GraphNode] = {}
+        self.written_at: set[int] = set()  # bytecode offsets
         self.routines: dict[int, Any] = {}
         self.last_clock = 0  # of the last statement that began here
 

@@ -10,7 +10,7 @@ from ..evidence import Bypass
 from .memory import Memory, memory_of, region_of
 from .ops import tensors_in
 from .states import state_of
-from .targets import Target, has_own_counter, written_region
+from .targets import Target, has_own_counter, runs_in_place_module, written_region
 from .torch_private import is_held_elsewhere, version_of
 from .write_nodes import draw
 
@@ -53,9 +53,8 @@ class Writes:
         if not call.from_user and memory.origin is not None and not memory.saves:
             # A library filling a tensor that it made in this very statement is not news.
             moment, made = call.spot[0], memory.origin[1][0]
-            in_place_module = moment.site.modules and moment.site.modules[-1].inplace
             is_fresh = made.clock == moment.clock and not self._names.knows(memory)
-            target.is_scratch = is_fresh and not in_place_module
+            target.is_scratch = is_fresh and not runs_in_place_module(call)
         if self._steps.open and not target.is_scratch:
             self._show_in_steps(call, target, memory)
         if memory.saves and (saves := memory.live_saves()):
@@ -115,8 +114,9 @@ class Writes:
 
 def _is_repeat(call: Call) -> bool:
     """Whether this line has written before, here or through the same library call."""
-    site, key = call.spot[0].site, ("wrote", call.spot[1])
-    is_repeat, site.children[key] = key in site.children, True
+    offsets, offset = call.spot[0].site.written_at, call.spot[1]
+    is_repeat = offset in offsets
+    offsets.add(offset)
     return is_repeat
 
 
