@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import dis
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise
 from types import CodeType, FrameType
+from typing import Any
 
 SNAPSHOTS_LOCALS = sys.version_info < (3, 13)
 # Our own code runs faster untraced, but from Python 3.12 on switching costs more than it saves.
@@ -16,6 +18,10 @@ RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 _YIELD = dis.opmap["YIELD_VALUE"]
 _RESUME = dis.opmap["RESUME"]
+_UNSHARED_SNAPSHOT = 3  # references: the frame's, our variable's and `getrefcount`'s own
+if SNAPSHOTS_LOCALS:
+    _prototype = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)
+    _locals_to_fast = _prototype(("PyFrame_LocalsToFast", ctypes.pythonapi))
 
 
 def is_top_level(code: CodeType) -> bool:
@@ -55,6 +61,24 @@ def locals_are_fragile(code: CodeType) -> bool:
         load.opname == "LOAD_GLOBAL" and load.argval in ("locals", "vars") and "CALL" in use.opname
         for load, use in pairwise(dis.get_instructions(code))
     )
+
+
+def variables_of(frame: FrameType) -> Mapping[str, Any]:
+    """The variables of a frame of this thread, read so that it keeps no second reference to any.
+
+    Before Python 3.13, `f_locals` copies a function's variables into a dict that the frame keeps.
+    That would keep dead tensors alive, and make `ndarray.resize` refuse.
+    """
+    code, snapshot = frame.f_code, frame.f_locals
+    if not (SNAPSHOTS_LOCALS and is_function(code)):
+        return snapshot
+    variables = snapshot.copy()
+    if sys.getrefcount(snapshot) <= _UNSHARED_SNAPSHOT:  # else a debugger, say, is using it
+        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+            snapshot.pop(name, None)  # what `exec` has put there stays
+        # This writes nothing back. Without it the trace event would, and unbind every variable.
+        _locals_to_fast(frame, 0)
+    return variables
 
 
 def drops_result(code: CodeType, offset: int) -> bool:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.utils.checkpoint
 
+from .frames import variables_of
 from .nodes import CustomNode, Node
 
 
@@ -227,14 +228,14 @@ def stands_in_for_apply(frame: FrameType) -> bool:
     code = frame.f_code
     if APPLY_HAS_FRAME or code.co_name not in ("forward", "setup_context") or not code.co_argcount:
         return False
-    return issubclass(type(frame.f_locals[code.co_varnames[0]]), CustomNode)
+    return issubclass(type(variables_of(frame)[code.co_varnames[0]]), CustomNode)
 
 
 def read_function_call(frame: FrameType) -> FunctionCall:
     """For a frame that `stands_in_for_apply`."""
-    arguments = inspect.getargvalues(frame)
-    node, *args = (arguments.locals[name] for name in arguments.args)
-    args += arguments.locals[arguments.varargs] if arguments.varargs else ()
+    arguments, variables = inspect.getargs(frame.f_code), variables_of(frame)
+    node, *args = (variables[name] for name in arguments.args)
+    args += variables[arguments.varargs] if arguments.varargs else ()
     name = type(node).__name__.removesuffix("Backward")
     if frame.f_code.co_name == "setup_context":
         return FunctionCall(name, tuple(args[0]), node, args[1])

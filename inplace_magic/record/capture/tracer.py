@@ -10,6 +10,7 @@ from typing import Any
 
 from ...compat.frames import RESUMABLE, is_starting, is_yielding
 from ...compat.landmarks import Entry, Landmark, landmark, stands_in_for_apply
+from ...compat.resizing import keep_resize_unbound
 from ..program.frames import CallPath, Code, Frame, Namespace
 from ..program.position import Site
 from ..state.run import Run, Thread
@@ -75,7 +76,11 @@ class TracedFrame(Frame):
     def on_event(self, native: FrameType, event: str, arg: Any) -> None:
         """This runs for every line, so it does nothing more unless somebody has subscribed."""
         if event != "line":
-            return self.tracer.leave(self, arg) if event == "return" else None
+            if event == "return":
+                self.tracer.leave(self, arg)
+            elif event == "opcode" and native.f_lasti in self.code.resize_lookups:
+                keep_resize_unbound(native)
+            return None
         site = self.sites.get(native.f_lineno) or self._first_visit()
         statement, previous = site.statement, self.site.statement
         if statement is previous and not (statement.is_one_line_loop and self.code.has_loops):
@@ -83,8 +88,6 @@ class TracedFrame(Frame):
             return None
         if self.at_end or self.ends:
             self.tracer.guarded(self.end_statement)
-        if self.has_snapshot:
-            native.f_locals  # noqa: B018  refreshes it, so that it keeps no old tensor alive
         self.site = site
         self.clock = 0
         if statement.is_special:
@@ -117,9 +120,16 @@ class TracedFrame(Frame):
     def _announce_site(self: Any) -> None:
         listeners = self.site.listeners
         listeners.clear()
+        if self.code.resize_lookups and "resize" in self.statement.method_names:
+            listeners.append(TracedFrame._trace_opcodes)
         self.tracer.run.events.site_found.emit(self)
         for listener in (*listeners,):
             listener(self)
+
+    def _trace_opcodes(self: Any) -> None:
+        """Until this statement ends."""
+        self.native.f_trace_opcodes = True
+        self.at_end.append(lambda frame: setattr(frame.native, "f_trace_opcodes", False))
 
     def _begin_statement(self) -> None:
         for handler in (*self.begins, *self.site.listeners):
@@ -215,6 +225,8 @@ class Tracer:
         leave = self.guarded(self._enter_landmark, _FORWARD, native) if is_forward else None
         frame = self._push(native, code)
         frame.on_return = leave
+        if code.resize_lookups and (code.is_comprehension or not code.source.lines):
+            native.f_trace_opcodes = True  # it has no statements of its own that would tell
         if code.code.co_flags & RESUMABLE and not is_starting(native):
             frame.turns = self.codes.paused_turns.pop(id(native), frame.turns)
             frame.on_event(native, "line", None)  # the statement goes on, with no line event

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from itertools import count
+from threading import get_ident
 from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 from ...compat.frames import (
-    SNAPSHOTS_LOCALS,
     is_comprehension,
     is_function,
     is_top_level,
     locals_are_fragile,
+    variables_of,
 )
+from ...compat.resizing import resize_lookups
 from ...model import Owner, Source
 from .position import LibraryLine, Position, Site, function_name
 from .statements import Statement, StatementTable, statement_table
@@ -26,7 +28,7 @@ next_clock = count(1).__next__
 class Namespace:
     """The variables of one module or one running function."""
 
-    __slots__ = ("frame", "function", "is_global", "mapping", "scanned", "token")
+    __slots__ = ("frame", "function", "is_global", "mapping", "owner", "scanned", "thread", "token")
 
     def __init__(self, frame: FrameType, is_global: bool, is_readable: bool = True) -> None:
         self.is_global = is_global
@@ -35,12 +37,24 @@ class Namespace:
         self.mapping: Mapping[str, Any] = frame.f_globals if is_global else {}
         self.frame = frame if is_readable and not is_global else None
         self.scanned = False
+        self.owner: Frame | None = None  # of a function's variables
+        self.thread = get_ident()
 
     def variables(self) -> Mapping[str, Any]:
-        return self.mapping if self.frame is None else self.frame.f_locals
+        if self.frame is None:
+            return self.mapping
+        if self.owner is None or self.thread == get_ident():
+            return variables_of(self.frame)
+        if _drop_snapshot not in self.owner.at_end:  # only the frame's own thread can do that
+            self.owner.at_end.append(_drop_snapshot)
+        return self.frame.f_locals
 
     def close(self) -> None:
-        self.frame, self.mapping = None, {}
+        self.frame, self.owner, self.mapping = None, None, {}
+
+
+def _drop_snapshot(frame: Frame) -> None:
+    frame.locals.variables()
 
 
 class Code:
@@ -56,6 +70,7 @@ class Code:
         self.is_comprehension = is_comprehension(code)
         self.has_loops = not self.is_comprehension  # whose turns we count
         self.has_readable_locals = not locals_are_fragile(code)
+        self.resize_lookups = resize_lookups(code)
 
     def statement_at(self, lineno: int) -> Statement:
         if self.code.co_name == "<lambda>":
@@ -100,7 +115,6 @@ class Frame:
         "depth",
         "first_clock",
         "globals",
-        "has_snapshot",
         "is_kept",
         "iterations",
         "native",
@@ -119,7 +133,6 @@ class Frame:
         self.parent = parent
         self.globals = module
         self._locals: Namespace | None = None
-        self.has_snapshot = False  # a look at its variables has left a copy, which holds them
         self.site = path.entry
         self.turns = [0] * MAX_LOOP_DEPTH  # of each enclosing loop; 0 where we came in late
         self.clock = 0
@@ -142,7 +155,7 @@ class Frame:
                 if is_readable and code.is_class_body:
                     is_readable = type(native.f_locals) is dict  # an enum's runs code
                 self._locals = Namespace(native, False, is_readable)
-                self.has_snapshot = SNAPSHOTS_LOCALS and is_readable
+                self._locals.owner = self
             else:
                 self._locals = self.globals
         return self._locals
