@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..compat.modes import unobserved
+from ..compat.storages import array_is_owned, is_owned
 from ..compat.tensors import is_ordinary, version_of
 from ..edits.uses import uses_of
 from .program import Program
@@ -93,10 +94,15 @@ def _fingerprint(value: Any, whole: bool) -> object:
 
 
 def _read(value: Any, whole: bool) -> object:
+    # Mapped memory is not read: see NOTE [Memory that can vanish].
     if is_array(value):
+        if not array_is_owned(value):
+            return value.shape
         part = value if whole else value.flat[:: value.size // SAMPLE + 1]
         return value.shape, zlib.crc32(part.ravel().view("uint8"))
     if not _is_dense(value) or not value.untyped_storage().nbytes():
+        return version_of(value)
+    if not is_owned(value.untyped_storage()):
         return version_of(value)
     part = value.data
     if not whole:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from ...compat.storages import is_owned
 from ...compat.tensors import innermost, is_ordinary, is_wrapped
 from ...evidence import AliasLink
 from ...model import GraphNode, Region
@@ -112,6 +113,11 @@ class Memory:
     def is_open_to_raw_writes(self) -> bool:
         """`.numpy()` and `from_numpy` leave a storage unresizable, even in an unwatched cell."""
         return self.exposed or ((storage := self.storage()) is not None and not storage.resizable())
+
+    def may_vanish(self) -> bool:
+        """Whether a read could kill the process. See NOTE [Memory that can vanish]."""
+        storage = self.storage()
+        return storage is not None and not is_owned(storage)
 
     def holds_array(self, value: object) -> bool:
         numpy, storage = sys.modules.get("numpy"), self.storage()

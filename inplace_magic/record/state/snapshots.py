@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...compat.modes import is_intercepted, unobserved
 from ...compat.nodes import REBUILT_VIEW_NODE
+from ...compat.storages import is_owned
 from ...compat.tensors import innermost, is_protected_view, is_wrapped, unbatched, version_of
 from ...model import TensorState
 from .memory import Memory, memory_of, region_of
@@ -76,6 +77,8 @@ def values_of(tensor: Tensor) -> tuple[complex, ...] | None:
     """On a device they are `Unread`, until they are `fetched` at the end."""
     if tensor.is_quantized:
         return None
+    if tensor.layout is torch.strided and not is_owned(tensor.untyped_storage()):
+        return None  # see NOTE [Memory that can vanish]
     if is_at_hand(tensor):
         return _flattened(tensor)
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import os
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
@@ -59,8 +60,15 @@ def write(holders: list[Any], file: IO[bytes]) -> list[Block]:
         number, piece = next(iter(block.pieces.items()))
         on_cpu = None if piece.device == "cpu" else holders[number].cpu()
         start = block.start if on_cpu is None else on_cpu.data_ptr()
-        file.write(_bytes_at(start, block.end - block.start))
+        _write_through_kernel(file.fileno(), _bytes_at(start, block.end - block.start))
     return blocks
+
+
+def _write_through_kernel(descriptor: int, contents: Any) -> None:
+    """Raises `OSError` on a mapping that is gone, where a buffered write would kill the process."""
+    rest = memoryview(contents)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
 
 
 def read(blocks: list[Block], file: Any) -> dict[int, Any]:

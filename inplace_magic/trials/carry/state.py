@@ -35,7 +35,10 @@ def pack(program: Program, folder: str, journal: Journal) -> None:
         if why and name in uses.read_first:
             raise TrialError(f"The cell {why}.")
     with open(os.path.join(folder, "memory"), "wb") as file:
-        blocks = memory.write(pickler.holders, file)
+        try:
+            blocks = memory.write(pickler.holders, file)
+        except OSError as error:  # a mapping that is gone, or a full disk
+            raise TrialError(f"The cell's variables could not be copied: {error}.") from None
     # `import a.b` in an earlier cell is what gives `a` its `b`.
     submodules = [
         name
