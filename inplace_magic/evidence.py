@@ -9,6 +9,11 @@ from typing import NamedTuple
 
 from .model import GraphNode, Kind, Location, Place, Source, Step, TensorState
 
+# `Saved.slot` of a tensor that the user's code reaches in backward with no help from autograd.
+HOOK_SLOT = "hook"  # a gradient hook has captured it
+FUNCTION_SLOT = "function"  # a custom backward has, or it lies inside an object on `ctx`
+LATE_SLOT = "late"  # nothing showed it until it was read
+
 
 class Bypass(StrEnum):
     """How a write got past the version check."""
@@ -22,9 +27,33 @@ class Bypass(StrEnum):
     KERNEL = "kernel"
     STATISTICS = "statistics"
     CTX = "ctx"
+    CAPTURED = "captured"  # by a hook or a custom backward, through a variable or an object
     CHECKPOINT = "checkpoint"
     REPEATED = "repeated"  # by a checkpointed block's second run
     HOOKS = "hooks"
+
+
+class Unmeasured(Enum):
+    """Why the right gradient could not be worked out."""
+
+    BUDGET = auto()
+    NO_COPY = auto()  # nothing showed beforehand that backward would read the tensor
+    RECOMPUTED = auto()
+    OPAQUE = auto()  # code that we can neither follow nor run a second time
+    RAISED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Harm:
+    """What one line's overwrite did to the gradients that a backward was asked for."""
+
+    off_by: Mapping[str, float | None]  # as in `Finding.off_by`
+    unnamed: Set[str] = frozenset()  # those of its keys that only describe a tensor
+    why_unmeasured: Unmeasured | None = None
+
+    @property
+    def is_measured(self) -> bool:
+        return any(error is not None for error in self.off_by.values())
 
 
 class Outcome(StrEnum):
@@ -147,9 +176,7 @@ class SilentChange:
     writes: tuple[Write, ...]
     bypass: Bypass
     backward: Place
-    gradients: tuple[str, ...]
-    gradient_count: int
-    relative_error: float | None
+    harm: Harm
     count: int = 1
     would_add_to_update: bool = False
     older: OlderGraph | None = None
@@ -310,9 +337,7 @@ class GradientWrite:
     write: Write
     fork: GraphPoint  # it handed one tensor to two paths
     other: GraphPoint  # the first node of the path that was hit
-    gradients: tuple[str, ...]
-    gradient_count: int
-    relative_error: float | None
+    harm: Harm
     backward: Place
     count: int = 1
 

@@ -161,6 +161,7 @@ class Gradient:
     shape: tuple[int, ...]
     norm: float | None  # NaN or infinite if an element is; None if it has no values to read
     values: tuple[complex, ...] | None = None  # flattened; small tensors only
+    difference: float | None = None  # of a right gradient: the norm of the real one's error
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +175,8 @@ class SavedState:
     version_now: int | None
     values: tuple[complex, ...] | None = None
     is_changed: bool = False  # since it was saved, whether or not the version shows it
+    values_then: tuple[complex, ...] | None = None  # before a change that moved no version
+    changed_by: float | None = None  # the norm of that change, over the norm of what was saved
 
 
 @dataclass(slots=True)
@@ -184,7 +187,7 @@ class NodeRun:
     location: Location | None  # of the forward line
     incoming: list[Gradient | None] = field(default_factory=list)
     outgoing: list[Gradient | None] = field(default_factory=list)
-    right: list[Gradient | None] | None = None  # what `outgoing` should have been, if it is wrong
+    right: list[Gradient | None] | None = None  # `outgoing`, had no saved value changed
     node: int | None = None  # its id in the graph
     parents: list[int | None] = field(default_factory=list)  # the ids that `outgoing` goes to
     saved: list[SavedState] = field(default_factory=list)
@@ -193,6 +196,8 @@ class NodeRun:
     leaf: str | None = None  # for AccumulateGrad: the leaf's name, and its `.grad` around the run
     grad_before: Gradient | None = None
     grad_after: Gradient | None = None
+    right_incoming: list[Gradient | None] | None = None  # as `right` is to `outgoing`
+    is_at_fault: bool = False  # it read a changed value, and that made a difference
 
 
 @dataclass(slots=True)
@@ -319,6 +324,8 @@ class Finding:
     table: tuple[tuple[str, ...], ...] = ()  # figures side by side; the first row has the headings
     proposal: Fix | None = None  # the edit that `suggestion` spells out
     in_words: str = field(default="", repr=False, compare=False)  # the advice if no edit is sure
+    # For a wrong gradient: each spoiled leaf's relative error, worst first. None if not measured.
+    off_by: dict[str, float | None] = field(default_factory=dict)
 
     @property
     def headline(self) -> str:

@@ -187,11 +187,11 @@ class Session:
         self._recorder.start(root)
 
     def has_error(self) -> bool:
-        """While the run is still going."""
+        """Whether there is an error so far, or a gradient that may be wrong."""
         assert self._recorder is not None
         report = Report(recording := self._recorder.so_far(), diagnose(recording))
         self._ignores.apply(report)
-        return any(finding.severity is Severity.ERROR for finding in report.findings)
+        return any(f.severity is Severity.ERROR or f.off_by for f in report.findings)
 
     def stop(self) -> Trace:
         global _last

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch.nn.utils import parametrize
+from torch.utils._python_dispatch import _disable_current_modes
 
 _REQUIRED = (
     "_C._autograd.SavedTensor.data",
@@ -32,6 +33,7 @@ hidden_from_modes = _C.DisableTorchFunction
 mode_depth = _C._len_torch_function_stack
 in_transform = _C._are_functorch_transforms_active
 _dispatch_depth = _C._len_torch_dispatch_stack
+_AS_IT_IS = contextlib.nullcontext()
 DISPATCHER_CODE = torch.overrides.handle_torch_function.__code__
 
 
@@ -83,6 +85,39 @@ def unobserved() -> Iterator[None]:
             yield
         finally:
             _C._set_grad_enabled(was_enabled)
+
+
+@contextlib.contextmanager
+def beside_backward() -> Iterator[None]:
+    """Our own work on gradients: unseen by modes, but under backward's transforms and autocast."""
+    was_enabled, was_caching = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+    with hidden_from_modes(), _disable_current_modes() if _dispatch_depth() else _AS_IT_IS:
+        try:
+            _C._set_grad_enabled(False)
+            torch.set_autocast_cache_enabled(False)  # or it could keep a cast of our stand-in
+            yield
+        finally:
+            _C._set_grad_enabled(was_enabled)
+            torch.set_autocast_cache_enabled(was_caching)
+
+
+class Intercepting:
+    """While entered, hands each op to `handler`, which has to run it.
+
+    A `TorchDispatchMode` would import dynamo, and set flags that other threads see.
+    """
+
+    def __init__(self, handler: Callable[[Any, Any, dict[str, Any]], Any]) -> None:
+        self._handler = handler
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._handler(op, args, kwargs or {})
+
+    def __enter__(self) -> None:
+        _C._push_on_torch_dispatch_stack(self)
+
+    def __exit__(self, *_: object) -> None:
+        _C._pop_torch_dispatch_stack(None)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -29,6 +30,7 @@ CAST_NODE = "ToCopyBackward0"
 REENTRANT_NODE = "CheckpointFunctionBackward"
 RESULT_SLOTS = frozenset(("result", "result0", "result1", "output", "indices", "tensors"))
 NORM_STATISTICS_SLOTS = ("result1", "result2")
+SCRATCH_ARGUMENTS = ("reserve", "reserveSpace", "workspace")
 _COPYING_NODES = tuple(
     "AccumulateGrad Clone ToCopy View UnsafeView ReshapeAlias Slice Select Index Cat Stack "
     "TBackward Transpose Permute Expand Repeat Squeeze Unsqueeze Alias AsStrided Split "
@@ -104,8 +106,22 @@ def input_shape(node: Node, index: int) -> list[int]:
     return node._input_metadata[index].shape
 
 
-def input_count(node: Node) -> int:
-    return len(node._input_metadata)
+def input_dtype(node: Node, index: int) -> torch.dtype:
+    return node._input_metadata[index].dtype
+
+
+def has_scratch_space(node_name: str) -> bool:
+    """Whether its kernel may overwrite a saved buffer, one of `SCRATCH_ARGUMENTS`, as it runs."""
+    return node_name.startswith(("Cudnn", "Miopen", "Mkldnn"))
+
+
+def argument_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
+
+
+def backward_of(node: Node) -> Any:
+    """The `backward` of a custom node's Function."""
+    return inspect.unwrap(node._forward_cls.backward)
 
 
 def is_checkpoint_holder(packed: object) -> bool:

@@ -71,6 +71,23 @@ def sparse_parts(tensor: Tensor) -> list[Tensor]:
         return []
 
 
+def with_sparse_parts(tensor: Tensor, parts: list[Tensor]) -> Tensor:
+    """A sparse tensor like `tensor`, made of other `sparse_parts`."""
+    if tensor.layout is torch.sparse_coo:
+        values, indices = parts
+        return torch.sparse_coo_tensor(
+            indices,
+            values,
+            tensor.shape,
+            check_invariants=False,
+            is_coalesced=tensor.is_coalesced(),
+        )
+    values, compressed, plain = parts
+    return torch.sparse_compressed_tensor(
+        compressed, plain, values, tensor.shape, layout=tensor.layout, check_invariants=False
+    )
+
+
 def version_probe(tensor: Tensor) -> Tensor | None:
     """An empty tensor that shares `tensor`'s version counter and keeps none of its memory."""
     if is_intercepted():

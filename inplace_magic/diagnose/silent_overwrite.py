@@ -1,15 +1,15 @@
-"""A saved tensor changed unnoticed, and a gradient that was asked for is wrong."""
+"""A saved tensor changed unnoticed, and a gradient that was asked for is or may be wrong."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from ..edits import runs_an_earlier_round
-from ..evidence import Bypass, Evidence, SilentChange
-from ..model import Finding, Kind, Severity
+from ..evidence import HOOK_SLOT, LATE_SLOT, Bypass, Evidence, SilentChange
+from ..model import Finding, Kind
+from . import harm
 from .reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
-from .wording import Wording, listed, op_name, quoted
+from .wording import Wording, quoted
 
 _WHY_SILENT = {
     Bypass.DATA: "`.data` has a version counter of its own",
@@ -22,6 +22,7 @@ _WHY_SILENT = {
     Bypass.KERNEL: "this op writes without moving a version",
     Bypass.STATISTICS: "updating running statistics moves no version",
     Bypass.CTX: "only tensors given to `save_for_backward` are checked",
+    Bypass.CAPTURED: "autograd does not know which tensors your own code reads in backward",
     Bypass.CHECKPOINT: "a checkpointed block is run again with no version check",
     Bypass.REPEATED: "backward runs a checkpointed block again, and with it this write",
     Bypass.HOOKS: "saved-tensor hooks such as `save_on_cpu` turn the version check off",
@@ -36,6 +37,7 @@ _IN_WORDS = {
     Bypass.REPEATED: "Move this write out of the checkpointed block, or do not checkpoint it.",
     Bypass.CHECKPOINT: "Pass the checkpointed block a clone as an argument, or make the write "
     "after the backward.",
+    Bypass.CAPTURED: "Let that code read a clone, or make the write after the backward.",
     Bypass.CTX: "Keep a clone on `ctx`, or make the write after the backward.",
 }
 
@@ -43,54 +45,49 @@ _IN_WORDS = {
 def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
     groups: dict[object, list[SilentChange]] = {}
     changes = [item for item in evidence if isinstance(item, SilentChange)]
-    for item in sorted(changes, key=lambda item: item.relative_error is None):
+    for item in sorted(changes, key=lambda item: not item.harm.is_measured):
         place = item.writes[0].place
         groups.setdefault(place and place.location, []).append(item)
     for group in groups.values():
         yield _finding(group, wording)
 
 
-def _how_far_off(change: SilentChange) -> str:
-    error, op = change.relative_error, op_name(change.saved.op)
-    if error is None:
-        return f"{op} reads the changed values; could not measure how far off that is"
-    if math.isinf(error):
-        return f"at {op}, the gradient should be zero or finite, and is not"
-    size = f"{error:,.0f} times its size" if error >= 10 else f"{float(f'{error * 100:.3g}'):g}%"
-    return f"at {op}, the gradient is off by {size}"
-
-
 def _finding(group: list[SilentChange], wording: Wording) -> Finding:
     change = group[0]
     saved, write = change.saved, change.writes[0]
     wording.about(saved.place, write.place, change.backward)
-    gradients = list(dict.fromkeys(name for item in group for name in item.gradients))
-    total = max(len(gradients), *(item.gradient_count for item in group))
-    wrong = "a gradient is"
-    if gradients:
-        wrong = f"the gradient{'s' * (total > 1)} of {listed(gradients, total)} "
-        wrong += "are" if total > 1 else "is"
+    wrong = harm.consequence(change.harm)
     subject = quoted(saved.name)
     why = f"{why_needed(saved)} PyTorch raised nothing, because {_WHY_SILENT[change.bypass]}."
     headline = (
         f"{wording.writer(write)} changed {subject} after {wording.saver(saved)} saved it, "
-        f"so {wrong} wrong."
+        f"so {wrong}."
     )
     saved_marks = wording.saved_marks(saved)
     if change.bypass is Bypass.REPEATED:
         headline = (
             f"{wording.writer(write)} updates {quoted(write.name)} a second time when backward "
-            f"reruns its checkpointed block, so {wrong} wrong."
+            f"reruns its checkpointed block, so {wrong}."
         )
         why = (
             "Checkpointing keeps no results, and runs the block again in backward. That run starts "
             "from the updated values, so it does not compute what the forward pass did."
         )
         saved_marks = wording.mark("saved", saved.place, "computed again, from other values")
+    elif change.bypass is Bypass.CAPTURED and saved.place:
+        reader = f"the backward of {wording.saver(saved)}"
+        if saved.slot == HOOK_SLOT:
+            reader = f"the hook from {wording.line(saved.place)}"
+        elif saved.slot == LATE_SLOT:
+            reader = f"your code in {reader}"
+        headline = f"{wording.writer(write)} changed {subject} before {reader} read it, so {wrong}."
+        saved_marks = wording.mark(
+            "saved", saved.place, f"no copy of {subject} is made here", node=saved.node
+        )
     elif change.bypass is Bypass.BUFFER_SYNC and write.place:
         headline = (
             f"DistributedDataParallel's broadcast on {wording.line(write.place)} changed {subject} "
-            f"after {wording.saver(saved)} saved it, so {wrong} wrong."
+            f"after {wording.saver(saved)} saved it, so {wrong}."
         )
     otherwise = _IN_WORDS.get(change.bypass, _COPY_OR_MOVE)
     if runs_an_earlier_round(change):
@@ -99,15 +96,17 @@ def _finding(group: list[SilentChange], wording: Wording) -> Finding:
         why += " Could not tell which line wrote it; if part of the run was unwatched, watch that."
     return wording.finding(
         Kind.SILENT_OVERWRITE,
-        Severity.ERROR,
+        harm.severity(change.harm),
         change,
         headline,
         saved_marks
         + wording.write_marks(change.writes, saved.name, [item.saved for item in group])
-        + wording.mark("needed", change.backward, _how_far_off(change)),
+        + wording.mark("needed", change.backward, harm.remark(change.harm)),
         why,
         otherwise,
         saved=saved.place,
         write=write.place,
         count=sum(item.count for item in group),
+        table=harm.table(change.harm),
+        off_by=change.harm.off_by,
     )

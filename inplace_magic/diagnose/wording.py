@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..evidence import AliasLink, Evidence, Recording, Saved, Write
 from ..model import Finding, Flag, Kind, Location, Mark, Owner, Place, Severity
@@ -167,6 +167,7 @@ class Wording:
         raised: Place | None = None,
         count: int = 1,
         table: tuple[tuple[str, ...], ...] = (),
+        off_by: Mapping[str, float | None] | None = None,
     ) -> Finding:
         """The `try` line says `otherwise`, unless `suggest` finds a sure edit for `evidence`."""
         rows, marks = [], without_clutter(marks)
@@ -193,4 +194,5 @@ class Wording:
             evidence=evidence,
             table=table,
             in_words=otherwise,
+            off_by=dict(off_by or {}),
         )

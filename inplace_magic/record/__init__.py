@@ -1,5 +1,6 @@
 """The only layer that looks at a watched run's live tensors. It leaves a plain `Recording`."""
 
+from .capture.captured import is_users, tensors_within_reach, values_used_by
 from .limits import Limits
 from .program.paths import Path, Shape, children, grad_of, walk
 from .program.tracebacks import below_our_frames, hide_our_frames
@@ -37,11 +38,14 @@ __all__ = [
     "is_library_file",
     "is_library_module",
     "is_user_frame",
+    "is_users",
     "is_users_module",
     "is_users_name",
     "memory_of",
     "overlaps_itself",
     "substitute",
     "tensors_in",
+    "tensors_within_reach",
+    "values_used_by",
     "walk",
 ]

@@ -20,6 +20,7 @@ from .detect import DETECTORS
 from .detect.breaking import Breaking
 from .detect.usage import Usage
 from .limits import Limits
+from .measure import Measuring
 from .program.user_code import DescribeCell, UserCode
 from .state.copies import Leftovers
 from .state.run import Run
@@ -43,6 +44,7 @@ class Recorder:
         self._run = run = Run(limits, user_code, leftovers or Leftovers())
         self.recording = run.recording
         self._timeline = Timeline(run)  # first, so that a detector finds each write drawn
+        Measuring(run)  # next, so that a detector finds each backward judged
         for detector in (*DETECTORS, Usage) if advise else DETECTORS:
             detector(run)
         if limits.on_harmful_write is not None:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, cast
 
 from ..edits import Check, Edit, propose
-from ..evidence import Evidence, KeptHistory, Refusal, SilentChange, StaleSave
+from ..evidence import Bypass, Evidence, KeptHistory, Refusal, SilentChange, StaleSave
 from ..model import Finding, Location, Severity, Source
 from ..trials.program import TrialError
+from ..trials.reference import Meant
 from .jobs import Outcome
 from .revision import Texts
 from .runs import Runs, identity
@@ -100,7 +101,7 @@ class Attempts:
 
     def _problem(self, cures: list[Cure], outcome: Outcome) -> str | None:
         if outcome.error is not None:
-            if self._runs.as_meant({}, _expands(cures)).error == outcome.error:
+            if self._runs.as_meant({}, _meant(cures)).error == outcome.error:
                 raise TrialError(
                     f"The fault is gone, but with or without the edit the {self._runs.noun} "
                     f"goes on to fail with {outcome.error}."
@@ -110,7 +111,7 @@ class Attempts:
             return _HIDES_DETACH
         check = _weakest(cures)
         if check is not Check.NOTHING:
-            meant = self._runs.as_meant({}, _expands(cures))
+            meant = self._runs.as_meant({}, _meant(cures))
             if meant.error and not (check is Check.FIRST_LOSS and meant.results.losses):
                 raise TrialError(f"There is no run to compare with: it fails with {meant.error}.")
             if difference := self._difference({}, cures, outcome):
@@ -127,7 +128,7 @@ class Attempts:
         last, before = cures[-1], cures[-2].texts if len(cures) > 1 else {}
         if last.check is Check.NOTHING:
             return None
-        was, now = (self._runs.as_meant(texts, _expands([last])) for texts in (before, last.texts))
+        was, now = (self._runs.as_meant(texts, _meant([last])) for texts in (before, last.texts))
         return self._difference(before, [last], now) if was.error == now.error else None
 
     def _difference(self, before: Texts, cures: list[Cure], outcome: Outcome) -> str | None:
@@ -137,7 +138,7 @@ class Attempts:
         is_half_moved = was_cut_short and any(edit.moves_lines for edit in edits)
         # With the same gradients, a detach changes only the values that describe the graph.
         drops_history = all(isinstance(cure.finding.evidence, KeptHistory) for cure in cures)
-        return self._runs.reference(before, _expands(cures)).difference(
+        return self._runs.reference(before, _meant(cures)).difference(
             outcome.results,
             _weakest(cures),
             spared={name for cure in cures for name in _subjects(cure.finding)},
@@ -157,9 +158,14 @@ def _passed(cures: list[Cure], outcome: Outcome) -> str:
     return passed
 
 
-def _expands(cures: list[Cure]) -> bool:
-    evidence = (cure.finding.evidence for cure in cures)
-    return any(isinstance(item, Refusal) and item.overlaps_itself for item in evidence)
+def _meant(cures: list[Cure]) -> Meant:
+    evidence = [cure.finding.evidence for cure in cures]
+    return Meant(
+        copy_expansions=any(isinstance(e, Refusal) and e.overlaps_itself for e in evidence),
+        keep_captured=any(
+            isinstance(e, SilentChange) and e.bypass is Bypass.CAPTURED for e in evidence
+        ),
+    )
 
 
 def _keeps_a_carried_graph(cure: Cure) -> bool:

@@ -18,7 +18,7 @@ from ..trials.horizon import WHOLE_RUN, Horizon, HorizonReached
 from ..trials.in_place import InPlaceMode
 from ..trials.peaks import peak_by_line, wait_for_accelerators
 from ..trials.program import Program, headline
-from ..trials.reference import as_reference
+from ..trials.reference import Meant, as_reference
 from ..trials.results import Results, collect_printed, collect_variables, collecting_backwards
 from ..trials.seal import RefusedError, refusal_in
 from .revision import Texts, revised
@@ -55,8 +55,8 @@ def _observe(program: Program, run: Callable[[], object], horizon: Horizon = WHO
     return outcome
 
 
-def as_meant(program: Program, texts: Texts, horizon: Horizon, copy_expansions: bool) -> Outcome:
-    with revised(program, texts) as revision, as_reference(copy_expansions):
+def as_meant(program: Program, texts: Texts, horizon: Horizon, meant: Meant) -> Outcome:
+    with revised(program, texts) as revision, as_reference(meant):
         return _observe(program, revision.program.run, horizon)
 
 

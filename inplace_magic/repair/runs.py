@@ -10,6 +10,7 @@ from ..model import Finding
 from ..record import Limits
 from ..trials.horizon import Horizon
 from ..trials.program import TrialError
+from ..trials.reference import Meant
 from ..trials.runner import Trials
 from . import jobs
 from .jobs import Outcome
@@ -74,16 +75,16 @@ class Runs:
     def watched(self, label: str, texts: Texts) -> Outcome:
         return self._once(label, jobs.watched, texts, self._limits)
 
-    def as_meant(self, texts: Texts, expands: bool) -> Outcome:
-        return self._once(f"the {self.noun} as meant", jobs.as_meant, texts, expands)
+    def as_meant(self, texts: Texts, meant: Meant) -> Outcome:
+        return self._once(f"the {self.noun} as meant", jobs.as_meant, texts, meant)
 
-    def reference(self, texts: Texts, expands: bool) -> Reference:
+    def reference(self, texts: Texts, meant: Meant) -> Reference:
         label = f"the {self.noun} as meant, again"
         reference = Reference(
-            self.as_meant(texts, expands).results,
-            lambda: self._run(label, jobs.as_meant, texts, expands).results,
+            self.as_meant(texts, meant).results,
+            lambda: self._run(label, jobs.as_meant, texts, meant).results,
         )
-        return self._references.setdefault((frozenset(texts.items()), expands), reference)
+        return self._references.setdefault((frozenset(texts.items()), meant), reference)
 
     def _once(self, label: str, job: Callable[..., Outcome], texts: Texts, last: Any) -> Outcome:
         key = job, frozenset(texts.items()), last

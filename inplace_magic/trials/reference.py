@@ -10,7 +10,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +23,14 @@ from ..compat.patches import patched, unprotect_view
 from ..compat.tensors import is_protected_view, layers
 from ..model import Kind
 from ..record import Args, Kwargs, memory_of, overlaps_itself, substitute, tensors_in
+from .captured import keeping_captured
+
+
+class Meant(NamedTuple):
+    """What the run does besides, only for a fault that calls for it."""
+
+    copy_expansions: bool = False
+    keep_captured: bool = False
 
 
 class _Lenient(TorchFunctionMode):
@@ -76,7 +84,8 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def as_reference(copy_expansions: bool) -> Iterator[None]:
+def as_reference(meant: Meant) -> Iterator[None]:
+    copy_expansions = meant.copy_expansions
     with contextlib.ExitStack() as stack:
 
         def patch(owner: Any, name: str, value: Any) -> None:
@@ -108,6 +117,8 @@ def as_reference(copy_expansions: bool) -> Iterator[None]:
             return apply.__get__(None, cls)(*args, **kwargs)
 
         patch(torch.autograd.Function, "apply", classmethod(apply_with_own_outputs))
+        if meant.keep_captured:
+            stack.enter_context(keeping_captured())
         with _Lenient(copy_expansions):
             yield
 

@@ -104,6 +104,8 @@ def _entry(entry: Entry) -> str:
         figure += f", should be {_figure(entry.right)}"
     elif entry.is_wrong and entry.role != "saved":
         figure += " (tainted)"
+    if entry.difference:
+        figure += f"; {entry.difference}"
     note = f"; {entry.note}" if entry.role == "saved" else ""
     # Not every console can print the partial sign.
     return f"  {entry.role:<6} {entry.name.replace('∂', 'd')}  {figure}{note}".rstrip()

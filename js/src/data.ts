@@ -114,6 +114,7 @@ export interface Entry {
   note: string;
   before?: Figure;
   right?: Figure;
+  difference?: string;
   is_wrong?: true;
   to?: number;
 }

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from inplace_magic.trials.reference import as_reference
+from inplace_magic.trials.reference import Meant, as_reference
 
 from .conftest import best
 
@@ -153,7 +153,7 @@ def test_the_run_as_meant_is_right_under_transforms_or_says_that_it_cannot_be():
         return each, torch.autograd.grad(each.square().sum(), weights)
 
     plain = gradients()
-    with as_reference(copy_expansions=False):
+    with as_reference(Meant()):
         meant = gradients()
         with pytest.raises(RuntimeError, match="nested derivatives"):
             torch.func.hessian(score)(rows[0])

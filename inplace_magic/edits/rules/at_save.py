@@ -6,7 +6,7 @@ import ast
 import dataclasses
 from collections.abc import Iterator
 
-from ...evidence import Saved, Write
+from ...evidence import FUNCTION_SLOT, HOOK_SLOT, LATE_SLOT, Saved, Write
 from ...expressions import in_place_method, keyword
 from ...model import Place
 from .. import copies, forms
@@ -50,6 +50,8 @@ def edits(code: Code, saved: Saved, write: Write) -> Iterator[Edit]:
     place = saved.place
     if place is None or (write.in_backward and saved.slot == "tensors"):
         return  # a Function's backward would write the copy
+    if saved.slot == LATE_SLOT:
+        return  # the line that made the node had no part in it
     doc = code.doc(place)
     is_attribute = saved.slot.startswith("ctx.")
     if (write.compiled or not is_direct(place)) and happens_inside(write, place):
@@ -58,10 +60,14 @@ def edits(code: Code, saved: Saved, write: Write) -> Iterator[Edit]:
         return
     if is_attribute:
         found = _attribute(doc, place)
+    elif saved.slot == HOOK_SLOT:
+        found = _bound_to_hook(doc, place, saved)
+    elif saved.slot == FUNCTION_SLOT:
+        found = copies.clone_arguments(doc, place, roles_at(saved.scene, place))
+    elif saved.is_result:
+        found = _result(code, place, saved)
     else:
-        found = (
-            _result(code, place, saved) if saved.is_result else _operand(doc, place, saved, write)
-        )
+        found = _operand(doc, place, saved, write)
     if saved.is_result and not is_direct(place) and _may_be_kept_inside(doc, place, write):
         found = iter(as_guesses(found))
     yield from (dataclasses.replace(edit, copies_save=True) for edit in found)
@@ -79,6 +85,19 @@ def _attribute(doc: Document, place: Place) -> Iterator[Edit]:
     statement = doc.statement(place)
     if isinstance(statement, ast.Assign) and isinstance(statement.value, REFERENCES):
         yield from copies.clone_each(doc, [statement.value])
+
+
+def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
+    """A lambda's defaults, or what `partial` or a function that makes the hook is given."""
+    match arguments(doc.operation(place)):
+        case [ast.Lambda(parameters)]:
+            bound = [*parameters.defaults, *filter(None, parameters.kw_defaults)]
+        case [ast.Call() as maker]:
+            bound = arguments(maker)
+        case _:
+            bound = []
+    roles = roles_at(saved.scene, place)
+    yield from copies.clone_each(doc, [part for part in bound if is_on_memory(part, roles)])
 
 
 def _is_layer(saved: Saved, place: Place) -> bool:

@@ -31,7 +31,7 @@ def edits(evidence: Overwrite, code: Code) -> Iterator[Edit]:
     is_update = write.is_parameter or bypass in _UPDATES
     yield from (_for_update if is_update else _for_value)(evidence, write, code)
     wrapped = code.at(saved.place, copies.saving_copies)
-    is_checked = bypass not in (Bypass.CTX, Bypass.CHECKPOINT, Bypass.HOOKS)
+    is_checked = bypass not in (Bypass.CTX, Bypass.CAPTURED, Bypass.CHECKPOINT, Bypass.HOOKS)
     is_plain = evidence.writes and not (write.compiled or write.in_transform or write.in_backward)
     # Copies would hide a step that comes before the backward whose gradients it should use.
     is_misordered = (

@@ -14,6 +14,7 @@ from ..state.memory import Memory, memory_of
 from ..state.ops import FALSE_COPIES, substitute, tensors_in
 from ..state.run import Run
 from ..state.saves import LiveNode
+from .captured import Captured
 from .nodes import Nodes
 from .writes import Writes
 
@@ -31,6 +32,7 @@ class Calls:
         self._recording = run.recording
         self._nodes = nodes
         self._writes = writes
+        self.captured = Captured(run, nodes)
 
     def before(self, call: Call) -> None:
         """The mode leaves this out for a call that it would do nothing for."""
@@ -99,6 +101,8 @@ class Calls:
             self._read_outer_levels(call)
         if op.exposes and call.inputs and (memory := memory_of(call.inputs[0])):
             self._expose(call, memory)
+        if op.sets == "hooks":
+            self.captured.by_hook(call)
         if self._events.after_call:
             self._events.after_call.emit(call)
         for target in targets:

@@ -164,7 +164,7 @@ class Nodes:
                 _place_in_call(save, call)
             if owner is None and slot[0] == "r" and ignores_slot(node, slot):
                 save.is_ignored = True
-            self._run.copies.guard(save, tensor)
+            self._run.copies.guard(save, tensor, is_being_read=call is not None)
             saves.append(save)
         return saves
 
@@ -174,7 +174,7 @@ class Nodes:
         if (save := unchecked_save(slot, op, position, tensor, bypass)) is None:
             return []
         save.is_result = holds_result(slot)
-        self._run.copies.guard(save, tensor)
+        self._run.copies.guard(save, tensor, is_being_read=position is not None)
         return [save]
 
     def _saves_without_storage(
@@ -190,7 +190,7 @@ class Nodes:
         if self._run.thread.stack:
             mentioned = self._run.names.mentioned(self._run.frame)
             save.name = next((str(n.path) for n in mentioned if n.tensor is tensor), None)
-        self._run.copies.guard(save, parts[0])
+        self._run.copies.guard(save, parts[0], is_being_read=live.position is not None)
         place, bypass = live.position, Bypass.SHARED_STORAGE
         return [save, *(s for i in parts[1:] for s in self.unchecked(slot, op, place, i, bypass))]
 
@@ -210,6 +210,7 @@ class Nodes:
 
     def _hidden_saves(self, live: LiveNode, call: Call) -> list[Save]:
         op, hook = call.op.name, active_unpack_hook()
+        live.hides_python = call.func is None or bool(hook and not is_torchs_own(hook))
         if call.func is None:  # a custom Function marked a view as dirty, and is now hidden
             self._note_hidden(call)
             return []

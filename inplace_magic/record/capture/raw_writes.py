@@ -1,12 +1,20 @@
-"""Finds writes that no op shows, by comparing saved memory that NumPy can reach after each line."""
+"""Finds writes that no op shows, by comparing saved memory that NumPy can reach after each line.
+
+A mapping is never compared here: see NOTE [Memory that can vanish]. A statement that assigns into
+an array on it is taken for its writer, and backward finds out whether anything changed.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import math
+import sys
 import weakref
+from functools import partial
 
 from ..program.frames import Frame
-from ..state.calls import RawWrite
+from ..program.paths import Found
+from ..state.calls import Backward, RawWrite
 from ..state.copies import has_changed
 from ..state.names import find
 from ..state.run import Run
@@ -16,6 +24,7 @@ from ..state.saves import Save
 CREDIT_PER_STATEMENT = 64 << 10
 COST_PER_TENSOR = 8 << 10
 MAX_CREDIT = 32 << 20
+RESERVED_LOOKS = 4  # at a tensor too large for any credit, around assignments into arrays
 MAX_FINGERPRINT = 1 << 20  # a larger stretch of memory is compared by torch, with no second copy
 _Bytes = ctypes.c_char * MAX_FINGERPRINT
 
@@ -27,13 +36,16 @@ class _Polled:
         assert save.old is not None
         self.save = weakref.ref(save)
         self.start, end = save.region.byte_range()
-        self.size = end - self.start
-        is_small = self.size <= min(MAX_FINGERPRINT, 4 * save.old.values.nbytes + 4096)
-        self.cost = COST_PER_TENSOR + (self.size if is_small else 4 * save.old.values.nbytes)
-        self.size *= is_small
+        stretch, saved = end - self.start, math.prod(save.region.shape) * save.dtype.itemsize
+        if save.old.values is not None and stretch <= min(MAX_FINGERPRINT, 4 * saved + 4096):
+            self.size, self.cost = stretch, COST_PER_TENSOR + stretch
+        else:
+            self.size, self.cost = 0, COST_PER_TENSOR + 4 * saved
 
     def has_changed(self, save: Save) -> bool:
         storage, old = save.memory.storage(), save.old
+        if save.memory.may_vanish():  # `resize(refcheck=False)` has moved its array
+            return False
         if storage is None or old is None or not 0 < self.size <= storage.nbytes() - self.start:
             return has_changed(save)
         now = memoryview(_Bytes.from_address(storage.data_ptr() + self.start))[: self.size]
@@ -45,29 +57,51 @@ class _Polled:
         return False
 
 
+def _is_of_interest(save: Save | None) -> bool:
+    return save is not None and save.listening and save.old is not None
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(type(value), "__array_interface__")
+
+
 class RawWrites:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._polled: list[_Polled] = []
+        self._mapped: list[weakref.ref[Save]] = []
         self._credit = MAX_CREDIT
+        self._reserve = 0
         self._cost = 0
         self._is_behind = False  # a statement has ended with no look after it
         for save in [save for reference in run.leftovers.polled if (save := reference())]:
             self._on_polled(save)
         run.events.save_polled.add(self._on_polled)
         run.events.before_backward.add(self._before_backward)
+        run.events.backward_ends.add(self._after_backward)
         run.events.run_ends.add(lambda error: self._tidy())
 
     def _on_polled(self, save: Save) -> None:
-        if save.listening and save.old is not None:
-            self._polled.append(polled := _Polled(save))
-            self._cost += polled.cost
-            self._run.events.statement_ends.add(self._after_statement)
+        if not _is_of_interest(save):
+            return
+        if save.memory.may_vanish():
+            self._mapped.append(weakref.ref(save))
+            self._run.events.statement_begins.add(self._note_assignment)
+            return
+        self._polled.append(polled := _Polled(save))
+        self._cost += polled.cost
+        if polled.cost > MAX_CREDIT // 2:
+            self._reserve += RESERVED_LOOKS * polled.cost
+        self._run.events.statement_ends.add(self._after_statement)
 
     def _tidy(self) -> None:
-        self._polled = [p for p in self._polled if (s := p.save()) and s.listening and s.old]
-        self._run.leftovers.polled[:] = [polled.save for polled in self._polled]
+        self._polled = [polled for polled in self._polled if _is_of_interest(polled.save())]
+        self._mapped = [reference for reference in self._mapped if _is_of_interest(reference())]
+        self._run.leftovers.polled[:] = [polled.save for polled in self._polled] + self._mapped
         self._cost = sum(polled.cost for polled in self._polled)
+        self._reserve = min(self._reserve, RESERVED_LOOKS * self._cost)
+        if not self._mapped:
+            self._run.events.statement_begins.discard(self._note_assignment)
         if not self._polled:
             self._is_behind = False
             self._run.events.statement_ends.discard(self._after_statement)
@@ -90,6 +124,10 @@ class RawWrites:
     def _before_backward(self) -> None:
         self.look(None if self._is_behind else self._run.frame)
 
+    def _after_backward(self, backward: Backward) -> None:
+        if self._mapped:
+            self._tidy()
+
     def _after_statement(self, frame: Frame) -> None:
         self._credit = min(self._credit + CREDIT_PER_STATEMENT, MAX_CREDIT)
         if self._credit >= self._cost:
@@ -102,10 +140,55 @@ class RawWrites:
     def _before_statement(self, frame: Frame) -> None:
         """Out of credit, a statement that assigns into an array still gets a look on each side."""
         statement = frame.statement
-        if not statement.assigns_into or self._credit + MAX_CREDIT < 2 * self._cost:
+        if not statement.assigns_into:
             return
         written = (*statement.updates, *statement.stores, *statement.arguments)
-        if any(hasattr(type(find(frame, p)[1].value), "__array_interface__") for p in written):
-            self._credit -= 2 * self._cost
-            self.look(None)
-            frame.at_end.append(self.look)
+        if not any(_is_array(find(frame, path)[1].value) for path in written):
+            return
+        price = 2 * self._cost
+        if self._reserve >= price:
+            self._reserve -= price
+        elif self._credit + MAX_CREDIT >= price:
+            self._credit -= price
+        else:
+            return
+        self.look(None)
+        frame.at_end.append(self.look)
+
+    def _note_assignment(self, frame: Frame) -> None:
+        statement = frame.statement
+        if not statement.assigns_into:
+            return
+        for path in (*statement.updates, *(path for path in statement.stores if path.links)):
+            found = find(frame, path)[1]
+            if _is_array(found.value) and (found.rest or path in statement.updates):
+                frame.at_end.append(partial(self._blame, self._assigned_into(found)))
+
+    def _assigned_into(self, found: Found) -> list[Save]:
+        saves = (reference() for reference in self._mapped)
+        return [save for save in saves if save is not None and _is_written(save, found)]
+
+    def _blame(self, saves: list[Save], frame: Frame) -> None:
+        for save in saves:
+            if _is_of_interest(save) and not save.unnoticed:
+                self._run.events.raw_write.emit(RawWrite(save, frame.position()))
+
+
+def _is_written(save: Save, target: Found) -> bool:
+    """Whether an assignment is sure to reach a save. It reads no element of the array."""
+    if not save.memory.holds_array(target.value):
+        return False
+    ndarray = sys.modules["numpy"].ndarray
+    array, is_exact = ndarray.view(target.value, ndarray), True
+    for _, index in target.rest:
+        parts = index if type(index) is tuple else (index,)
+        is_exact = index is not None and all(type(part) in (int, slice) for part in parts)
+        if not is_exact:
+            break
+        try:
+            array = array[(*parts, ...)]
+        except (IndexError, TypeError, ValueError):  # the statement is about to raise the same
+            return False
+    first, last = save.memory.reach_of(array)
+    start, end = save.region.byte_range()
+    return first < end and start < last if is_exact else start <= first and last <= end

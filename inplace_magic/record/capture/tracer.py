@@ -80,12 +80,12 @@ class TracedFrame(Frame):
                 self.tracer.leave(self, arg)
             elif event == "opcode" and native.f_lasti in self.code.resize_lookups:
                 keep_resize_unbound(native)
-            return None
+            return
         site = self.sites.get(native.f_lineno) or self._first_visit()
         statement, previous = site.statement, self.site.statement
         if statement is previous and not (statement.is_one_line_loop and self.code.has_loops):
             self.site = site
-            return None
+            return
         if self.at_end or self.ends:
             self.tracer.guarded(self.end_statement)
         self.site = site
@@ -98,13 +98,12 @@ class TracedFrame(Frame):
                 if not turn & 63 and self.tracer.run.events.heartbeat:
                     self.tracer.guarded(self.tracer.run.events.heartbeat.emit)
             elif comes_back if statement.is_with else self.code.is_class_body:
-                return None  # Python comes back to a `with` line to leave the block
+                return  # Python comes back to a `with` line to leave the block
         self.count += 1
         if site.listeners or self.begins:
             self.tracer.guarded(self._begin_statement)
         if site.trigger and site.trigger[0](self):
             self.tracer.guarded(site.trigger[1], self)
-        return None
 
     def _first_visit(self) -> Site:
         return self.tracer.guarded(self.site_here) or self.site

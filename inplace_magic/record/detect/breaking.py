@@ -47,7 +47,11 @@ class Breaking:
 
     def _after_raw_write(self, write: RawWrite) -> None:
         position, save = write.position, write.save
-        if position is not None and _pair(position, save) not in self._pairs:
+        if (
+            position is not None
+            and not save.is_captured
+            and _pair(position, save) not in self._pairs
+        ):
             self._pairs.add(_pair(position, save))
             self._pause(
                 f"has just written {self._subject(save, position)} "
@@ -87,7 +91,7 @@ def _pair(write: Position, save: Save) -> tuple[Location, Location | None]:
 
 
 def _would_spoil(call: Call, target: Target, save: Save) -> bool:
-    if save.is_stale:
+    if save.is_stale or save.is_captured:
         return False
     if call.op.bypass is Bypass.REBINDING:
         return save.object_id == id(target.tensor) and not (save.is_result or save.is_ignored)

@@ -25,16 +25,15 @@ from ...compat.nodes import (
     sequence_nr,
 )
 from ...compat.tensors import has_hooks
-from ...evidence import GradientWrite, GraphPoint, Write
+from ...evidence import GradientWrite, GraphPoint, Harm, Write
 from ...model import Region
 from ..program.frames import Frame
 from ..state.calls import Backward, Call, Target
+from ..state.distance import distance
 from ..state.memory import Memory, memory_of, region_of
 from ..state.run import Run
-from ..state.saves import LiveNode, ancestors, live_node
+from ..state.saves import LiveNode, live_node
 
-MAX_NAMED_GRADIENTS = 8
-ROUNDING = 1e-6
 _NUMBER = attrgetter("sequence_nr")
 
 
@@ -49,14 +48,12 @@ class _Delivery:
     dtype: torch.dtype
     old: Tensor | None = None
     write: Write | None = None
-    error: float = 0.0
 
 
 class _Pass:
     def __init__(self, run: Run, backward: Backward) -> None:
         self._run = run
         self._backward = backward
-        self._needed = backward.executed | backward.wanted.keys()
         self._hooked: set[LiveNode] = set()
         self._started: set[LiveNode] = set()
         self._senders: dict[LiveNode, list[tuple[int, int]]] | None = None
@@ -78,7 +75,7 @@ class _Pass:
         sent: dict[Memory, list[tuple[Node, LiveNode, int, Tensor]]] = {}
         edges = zip(node.next_functions, live.parents, outgoing, strict=False)
         for (parent, index), receiver, gradient in edges:
-            if gradient is not None and receiver and receiver in self._needed:
+            if gradient is not None and receiver and self._backward.needs(receiver):
                 # After a broadcast, the engine sums it into a tensor of its own.
                 if (memory := memory_of(gradient)) and [*gradient.shape] == input_shape(
                     parent, index
@@ -181,15 +178,21 @@ class GradientWrites:
         for delivery in endangered:
             with unobserved():
                 now = target.memory and target.memory.tensor_at(delivery.region, delivery.dtype)
-                if now is not None and delivery.old is not None and not now.is_meta:
-                    delivery.error = _relative_error(delivery.old, now)
-            if delivery.error > ROUNDING and delivery.write is None:
-                known = self._run.evidence.get(("gradient", call.position.site.location))
-                is_known = isinstance(known, GradientWrite)
-                delivery.write = known.write if is_known else self._run.describe.write(call, target)  # type: ignore[union-attr]
-                self._run.events.gradient_spoiled.emit(
-                    delivery.receiver, {}, [*ancestors([delivery.receiver])]
-                )
+                before = delivery.old
+                if now is None or before is None or now.is_meta:
+                    continue
+                if delivery.write is None and not distance(now, before).error:
+                    continue
+            delivery.write = write = delivery.write or self._describe(call, target)
+            self._run.events.gradient_overwritten.emit(
+                write, delivery.receiver, delivery.index, before, now
+            )
+
+    def _describe(self, call: Call, target: Target) -> Write:
+        known = self._run.evidence.get(("gradient", call.position.site.location))
+        if isinstance(known, GradientWrite):
+            return known.write
+        return self._run.describe.write(call, target)
 
     def _after_backward(self, backward: Backward) -> None:
         current, events = self._passes.pop(backward, None), self._run.events
@@ -198,32 +201,17 @@ class GradientWrites:
             events.after_write.discard(self._after_write)
         for delivery in current.hit if current else ():
             write = delivery.write
-            if write and write.place and delivery.error > ROUNDING:
+            line = write and write.place and write.place.location
+            if write and (harm := backward.harms.get((line, delivery.receiver))):
                 evidence = partial(self._evidence, write, delivery, backward)
-                self._run.report(("gradient", write.place.location), evidence)
+                self._run.report_harm(("gradient", line), harm, evidence)
 
-    def _evidence(self, write: Write, delivery: _Delivery, backward: Backward) -> GradientWrite:
-        spoiled = ancestors([delivery.receiver]) & backward.wanted.keys()
-        nearest = sorted(spoiled, key=lambda live: live.memory.serial if live.memory else 0)
-        describe = self._run.names.describe
-        names = [describe(backward.wanted[live]) for live in nearest[:MAX_NAMED_GRADIENTS]]
-        return GradientWrite(
-            write,
-            self._point(delivery.fork),
-            self._point(delivery.receiver),
-            tuple(sorted(filter(None, names))),
-            len(spoiled),
-            delivery.error if math.isfinite(delivery.error) else None,
-            backward.position.place(),
-        )
+    def _evidence(
+        self, write: Write, delivery: _Delivery, backward: Backward, harm: Harm
+    ) -> GradientWrite:
+        fork, other = self._point(delivery.fork), self._point(delivery.receiver)
+        return GradientWrite(write, fork, other, harm, backward.position.place())
 
     def _point(self, live: LiveNode) -> GraphPoint:
         place = live.position and live.position.place()
         return GraphPoint(live.name, place, self._run.describe.node_id(live.shown))
-
-
-def _relative_error(right: Tensor, wrong: Tensor) -> float:
-    wide = torch.promote_types(right.dtype, torch.float32)
-    right, wrong = (tensor.to(wide).nan_to_num(0.0, 0.0, 0.0) for tensor in (right, wrong))
-    off, scale = float((wrong - right).norm()), float(right.norm())
-    return off / scale if scale else math.inf if off else 0.0

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, final
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, final
 
 from torch import Tensor
 
@@ -11,9 +11,10 @@ from ...compat.landmarks import EngineCall
 from ...compat.modes import in_transform, unobserved
 from ...compat.nodes import Node, sequence_nr
 from ...compat.tensors import base_of
-from ...evidence import Write
+from ...evidence import Harm, Unmeasured, Write
 from ...model import GraphNode, Region, TensorState
 from ..program.position import Position
+from .distance import Distance
 from .memory import Alias, Memory, region_of
 from .names import Named
 from .ops import Args, Kwargs, Op, tensors_in
@@ -125,6 +126,29 @@ class RawWrite:
         self.position = position  # None if it could have been one of several statements
 
 
+class Right(NamedTuple):
+    """What a tensor in backward would be, had nothing been overwritten."""
+
+    values: Tensor | None  # None if that could not be measured
+    causes: int  # a bit for each overwrite that has a part in the difference
+    why: Unmeasured | None = None
+    floor: float = 0.0  # the coarsest rounding on its way
+    distance: Distance | None = None  # from the real tensor, once both are known
+
+    @property
+    def is_rounding(self) -> bool:
+        return self.distance is not None and self.distance.relative <= self.floor
+
+
+class Measured(NamedTuple):
+    """One node that an overwrite has reached. A gradient that is right has None."""
+
+    incoming: Sequence[Right | None]
+    outgoing: Sequence[Right | None]
+    changed: Sequence[Save]  # what it read in another state than was saved
+    is_at_fault: bool  # and that made a difference
+
+
 class Backward:
     """One call of the engine."""
 
@@ -136,8 +160,15 @@ class Backward:
         self.roots = roots
         self.executed: set[LiveNode] = set()  # unless it raises first
         self.wanted: dict[LiveNode, Tensor] = {}  # whose gradients it gives
+        self.asked: dict[LiveNode, list[int]] = {}  # the places in `call.inputs`, by node
+        # Each overwrite that has spoilt a wanted gradient. Naming those takes time, hence a call.
+        self.harms: dict[object, Callable[[], Harm]] = {}
         self.saves: list[Save] = []  # of the executed nodes
         self.handles: list[Any] = []  # of our hooks on its nodes, which go when it ends
+
+    def needs(self, live: LiveNode | None) -> bool:
+        """Whether a gradient for this node is computed at all."""
+        return live in self.executed or live in self.wanted
 
     def nodes(self, among: set[LiveNode]) -> Iterator[tuple[Node, LiveNode]]:
         """The real nodes, which our records must not hold."""

@@ -1,9 +1,12 @@
-"""Copies of saved values, made only where a write could go unnoticed, under one budget."""
+"""What saved tensors held, kept only where a write could go unnoticed.
+
+Copies share one budget. Past it a checksum is kept, so the budget limits how well a change is
+measured, and never whether it is noticed.
+"""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +16,7 @@ from torch import Tensor
 from ...compat.modes import unobserved
 from ...compat.tensors import base_of
 from ..program.position import Position
+from .checksums import are_equal, checksum
 from .events import Events
 from .memory import Memory
 from .saves import Copy, Save, live_saves
@@ -37,29 +41,33 @@ def current_values(save: Save) -> Tensor | None:
     return save.memory.tensor_at(save.region, save.dtype)
 
 
+def differs(old: Copy, now: Tensor) -> bool:
+    """Whether `now` is not what was saved. Its expanded dimensions must count once."""
+    if old.layout != (now.shape, now.dtype, now.device):
+        return True
+    if old.values is None:
+        return not are_equal(old.checksum, checksum(now))
+    values = old.values
+    if torch.equal(values, now):
+        return False
+    return bool(((values != now) & ((values == values) | (now == now))).any())  # a NaN may stay one
+
+
 def has_changed(save: Save) -> bool:
+    """Whether its memory differs from its copy. See NOTE [Memory that can vanish]."""
     if save.old is None:
         return False
     with unobserved():
-        old, now = save.old.values, current_values(save)
-        if now is None:
-            return False
-        if (old.shape, old.dtype, old.device) != (now.shape, now.dtype, now.device):
-            return True
-        if torch.equal(old, now):
-            return False
-        return bool(((old != now) & ((old == old) | (now == now))).any())  # a NaN may stay one
+        now = current_values(save)
+        return now is not None and differs(save.old, now)
 
 
 class Copies:
-    def __init__(
-        self, budget_mb: float, leftovers: Leftovers, events: Events, gap: Callable[[str], None]
-    ) -> None:
-        self._budget_mb = budget_mb
+    def __init__(self, budget_mb: float, leftovers: Leftovers, events: Events) -> None:
+        self._budget = budget_mb * 2**20
         self._copies = leftovers.copies
         self._polled = leftovers.polled
         self._events = events
-        self._gap = gap
         self._recount()
 
     def _recount(self) -> None:
@@ -67,54 +75,70 @@ class Copies:
         self._bytes = sum(size for _, size in self._copies)  # an upper bound from here on
         self._recount_at = 2 * len(self._copies) + 64
 
-    def copy(self, save: Save) -> bool:
-        if save.old is not None:
-            return True
+    def _has_room(self, size: int) -> bool:
+        if self._bytes + size > self._budget or len(self._copies) > self._recount_at:
+            self._recount()
+        return self._bytes + size <= self._budget
+
+    def copy(self, save: Save, with_values: bool = True) -> bool:
+        """Remember what a save holds now. False if it has no values to remember."""
         if save.is_ignored:
             return False
+        if save.old is not None and save.old.values is not None:
+            return True
         with unobserved():
-            values = current_values(save)
-            if values is None or values.is_meta:
-                return False
-            size, budget = values.nbytes, self._budget_mb * 2**20
-            if self._bytes + size > budget or len(self._copies) > self._recount_at:
-                self._recount()
-            if self._bytes + size > budget:
-                self._gap(
-                    f"The {self._budget_mb:g} MB budget for copies ran out, so some saved tensors "
-                    "were not checked for silent changes. Raise copy_budget_mb to check them."
-                )
-                return False
-            save.old = Copy(values.clone())
-        self._copies.append((weakref.ref(save.old), size))
-        self._bytes += size
+            now = current_values(save)
+            if now is None or now.is_meta:
+                return save.old is not None
+            with_values = with_values and self._has_room(now.nbytes)
+            if save.old is None:
+                save.old = Copy(now, save.shape)
+                if not with_values:
+                    save.old.checksum = checksum(now)
+            elif not (with_values and _is_as_it_was(save, save.old, now)):
+                return True  # the checksum is all that there will be
+            if with_values:
+                save.old.values = now.clone()
+                self._copies.append((weakref.ref(save.old), now.nbytes))
+                self._bytes += now.nbytes
         self._events.save_copied.emit(save)
         return True
 
     def expose(self, memory: Memory) -> None:
-        if not memory.exposed:  # else each save has been guarded as it was made
-            memory.exposed = True
-            for save in live_saves(memory):
-                if save.memory is memory and not save.is_stale:
-                    self._poll(save)
-
-    def guard(self, save: Save, tensor: Tensor) -> None:
-        """Copy a new save at once, if its memory can be written with no op to show for it."""
-        if not save.memory.is_open_to_raw_writes():
+        """Code outside torch has just been given this memory."""
+        if memory.exposed:  # each save has been guarded as it was made
             return
-        base = base_of(tensor)
-        is_loaded_parameter = not save.memory.exposed and isinstance(base, torch.nn.Parameter)
-        if is_loaded_parameter and base.nbytes > LARGE_LOADED_PARAMETER:
-            self._gap(
-                "Large parameters that were loaded from a file or from NumPy were not compared "
-                "for writes made outside torch. Clone them after loading to have them checked."
-            )
-        else:
-            self._poll(save)
+        memory.exposed = True
+        for save in live_saves(memory):
+            if save.memory is memory and not save.is_stale:
+                self.guard(save, None, is_being_read=False)
 
-    def _poll(self, save: Save) -> None:
+    def guard(self, save: Save, tensor: Tensor | None, is_being_read: bool = True) -> None:
+        """Copy a save at once, if its memory can be written with no op to show for it."""
+        memory = save.memory
+        if not memory.is_open_to_raw_writes():
+            return
+        if not is_being_read and memory.may_vanish():
+            return
+        # Weights from a file are seldom written outside torch, and would use up the budget.
+        is_loaded_weight = not memory.exposed and tensor is not None and _is_large_weight(tensor)
+        if not self.copy(save, with_values=not is_loaded_weight) or save.old is None:
+            return
+        save.is_guarded = True
         # A device's tensors are compared once, in backward, since comparing synchronises.
-        if not save.is_polled and self.copy(save) and save.old and save.old.values.is_cpu:
+        if not (save.is_polled or is_loaded_weight) and save.old.is_on_cpu:
             save.is_polled = True
             self._polled.append(weakref.ref(save))
             self._events.save_polled.emit(save)
+
+
+def _is_as_it_was(save: Save, old: Copy, now: Tensor) -> bool:
+    """False also where looking would wait for a device, or could crash."""
+    if save.unnoticed or not now.is_cpu or save.memory.may_vanish():
+        return False
+    return not differs(old, now)
+
+
+def _is_large_weight(tensor: Tensor) -> bool:
+    base = base_of(tensor)
+    return isinstance(base, torch.nn.Parameter) and base.nbytes > LARGE_LOADED_PARAMETER

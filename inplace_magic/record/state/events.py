@@ -11,8 +11,9 @@ from typing import Any, Generic, ParamSpec
 
 from torch import Tensor
 
+from ...evidence import Write
 from ..program.frames import Frame
-from .calls import Backward, Call, RawWrite, Target
+from .calls import Backward, Call, Measured, RawWrite, Target
 from .memory import Alias, Memory
 from .saves import LiveNode, Save
 
@@ -64,8 +65,10 @@ class Events:
 
         self.before_backward: Event[[]] = Event()
         self.backward_begins: Event[[Backward]] = Event()
-        # A node, what its wrong edges should carry (None: unknown), and the nodes that it taints.
-        self.gradient_spoiled: Event[[LiveNode, dict[int, Tensor | None], list[LiveNode]]] = Event()
+        # Its write, the node and input that it waits at, then its values before and after.
+        self.gradient_overwritten: Event[[Write, LiveNode, int, Tensor, Tensor]] = Event()
+        self.node_measured: Event[[Backward, LiveNode, Measured]] = Event()
+        self.backward_returns: Event[[Backward, Any]] = Event()  # or raises; `harms` is filled here
         self.backward_ends: Event[[Backward]] = Event()
         self.optimizer_stepped: Event[[Any]] = Event()
         self.run_ends: Event[[BaseException | None]] = Event()

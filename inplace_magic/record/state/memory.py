@@ -25,7 +25,7 @@ MAX_ALIASES = 256
 MAX_CHAIN = 8
 RECENT_WRITES = 6
 _NEW_COUNTERS = frozenset(("data", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes"))
-_next_serial = count(1).__next__
+next_serial = count(1).__next__
 
 
 class Alias:
@@ -81,7 +81,7 @@ class Memory:
     cuts: frozenset | None = None
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
-        self.serial = _next_serial()
+        self.serial = next_serial()
         self.storage = weakref.ref(storage)
 
     def alias_of(self, tensor: Tensor) -> Alias | None:
@@ -121,10 +121,18 @@ class Memory:
 
     def holds_array(self, value: object) -> bool:
         numpy, storage = sys.modules.get("numpy"), self.storage()
-        if numpy is None or storage is None or type(value) is not numpy.ndarray:
+        if numpy is None or storage is None or type(value) not in (numpy.ndarray, numpy.memmap):
             return False
-        array: Any = value
-        return 0 <= array.ctypes.data - storage.data_ptr() < storage.nbytes()
+        first, last = self.reach_of(value)
+        return first < storage.nbytes() and last > 0
+
+    def reach_of(self, array: Any) -> tuple[int, int]:
+        """The bytes from an array's first to its last, counted from the start of this memory."""
+        storage = self.storage()
+        start = array.ctypes.data - (storage.data_ptr() if storage is not None else 0)
+        spans = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
+        backwards = sum(span for span in spans if span < 0)
+        return start + backwards, start + sum(spans) - backwards + array.itemsize
 
     def tensor_at(self, region: Region, dtype: torch.dtype) -> Tensor | None:
         """A tensor over `region` with a version counter of its own, if the storage is there."""

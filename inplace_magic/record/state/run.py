@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ...compat.frames import SWITCHING_IS_CHEAP
 from ...compat.modes import hidden_from_modes
 from ...compat.nodes import sequence_nr
-from ...evidence import Evidence, Recording
+from ...evidence import Evidence, Harm, Recording
 from ..limits import Limits
 from ..program.frames import Frame, next_clock
 from ..program.position import Position
@@ -64,11 +64,12 @@ class Run:
         self.events = Events()
         self.names = Names()
         self.describe = Describe(self.names, user_code, limits.max_values)
-        self.copies = Copies(limits.copy_budget_mb, leftovers, self.events, self.gap)
+        self.copies = Copies(limits.copy_budget_mb, leftovers, self.events)
         self.lock = threading.RLock()
         self.threads: list[Thread] = []
         self.thread = Thread()  # the one whose event is being handled
         self.is_active = False
+        self.has_users_functions = False  # a custom Function with a backward of the user's has run
         self.first_clock = next_clock()
         self.last_backward = 0  # the clock of the last one that has ended
         self.explained: int | None = None  # the id of the last exception that has its evidence
@@ -134,6 +135,16 @@ class Run:
         """Evidence with the same key is made once, and then only counted."""
         if not self.count_again(key):
             self.evidence[key] = evidence()
+
+    def report_harm(
+        self, key: object, harm: Callable[[], Harm], evidence: Callable[[Harm], Evidence]
+    ) -> None:
+        """`report`, for a wrong gradient. Its figures are those of the first round that has any."""
+        known: Any = self.evidence.get(key)
+        if known is not None and not known.harm.is_measured and harm().is_measured:
+            better: Any = evidence(harm())
+            better.count, self.evidence[key] = known.count, better
+        self.report(key, lambda: evidence(harm()))
 
     def count_again(self, key: object) -> bool:
         known: Any = self.evidence.get(key)

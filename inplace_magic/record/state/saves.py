@@ -17,8 +17,9 @@ from torch import Tensor
 from ...compat.nodes import Node
 from ...compat.tensors import innermost, version_of, version_probe
 from ...evidence import Bypass, Write
-from ...model import GraphNode, Region
+from ...model import GraphNode, Location, Region
 from ..program.position import Position
+from .checksums import Checksum
 from .memory import Memory, memory_of
 
 METADATA_KEY = "inplace_magic"
@@ -29,13 +30,20 @@ LoggedWrite = tuple[Write, GraphNode | None]
 
 
 class Copy:
-    """The values that a tensor had when it was saved."""
+    """What a tensor held when it was saved: its values, or past the budget their checksum."""
 
-    __slots__ = ("__weakref__", "fingerprint", "values")
+    __slots__ = ("__weakref__", "checksum", "fingerprint", "layout", "shape", "values")
 
-    def __init__(self, values: Tensor) -> None:
-        self.values = values
+    def __init__(self, region: Tensor, shape: tuple[int, ...]) -> None:
+        self.layout = region.shape, region.dtype, region.device
+        self.shape = shape  # with its expanded dimensions, which `values` has only once
+        self.values: Tensor | None = None
+        self.checksum: Checksum = b""
         self.fingerprint: bytes | None = None  # its stretch of memory, which is quick to compare
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.layout[2].type == "cpu"
 
 
 class Save:
@@ -46,7 +54,12 @@ class Save:
     wrapper: tuple[Tensor, int] | None = None  # of `torch.func`, whose own counter is checked
     is_result = False
     is_sparse = False  # the values of a sparse tensor
+    is_guarded = False  # copied as it was saved, since code outside torch can write it
     is_polled = False
+    is_captured = (
+        False  # only within reach of Python code that backward runs, which may not read it
+    )
+    may_be_unwritten = False  # only some other part of its memory is sure to be
     is_ignored = False  # backward never reads its values
     is_replayed = False  # an input of a checkpointed block, read again when it is recomputed
     is_rewritten = False  # such an input, which the block itself updates each time
@@ -96,6 +109,12 @@ class Save:
         if self.probe is None or self.probe._version == self.version:
             return False
         return self.wrapper is None or self.wrapper[0]._version != self.wrapper[1]
+
+    @property
+    def culprit(self) -> Location | None:
+        """The line of the first write that moved no version."""
+        place = self.unnoticed[0][0].place if self.unnoticed else None
+        return place.location if place else None
 
     def release(self) -> None:
         self.listening = False
@@ -155,6 +174,8 @@ class LiveNode:
     history: Any = None  # the leaves behind it, once asked for
     cuts: frozenset | None = None
     tie: Any = None  # of a write: the chain of writes that it continues
+    hides_python = False  # a `CopySlices` around a custom Function, or under the user's hooks
+    python_since = 0  # the clock when the user's backward or last hook was attached to it
     checkpoint: Any = None  # torch's record of the block that recomputes its saved tensors
 
     def __init__(self, name: str, sequence_nr: int, parents: tuple[LiveNode | None, ...]) -> None:

@@ -73,12 +73,18 @@ def can_be_cloned(tensor: Tensor) -> bool:
     return tensor.is_cpu or tensor.is_mps or tensor.is_xpu
 
 
+def _values_if_owned(tensor: Tensor) -> tuple[complex, ...] | None:
+    """See NOTE [Memory that can vanish]."""
+    return values_of(tensor) if is_owned(tensor.untyped_storage()) else None
+
+
 def values_of(tensor: Tensor) -> tuple[complex, ...] | None:
-    """On a device they are `Unread`, until they are `fetched` at the end."""
+    """On a device they are `Unread`, until they are `fetched` at the end.
+
+    It leaves the storage alone: one that Python has seen is no longer added to in place.
+    """
     if tensor.is_quantized:
         return None
-    if tensor.layout is torch.strided and not is_owned(tensor.untyped_storage()):
-        return None  # see NOTE [Memory that can vanish]
     if is_at_hand(tensor):
         return _flattened(tensor)
     try:
@@ -135,7 +141,7 @@ def state_of(tensor: Tensor, max_values: int, earlier: TensorState | None = None
             region.shape,
             region.stride,
         ):
-            values = None if earlier.values is None else values_of(tensor)
+            values = None if earlier.values is None else _values_if_owned(tensor)
             now = version, is_leaf, needs_grad, grad_fn
             if (
                 now == (earlier.version, earlier.is_leaf, earlier.requires_grad, earlier.grad_fn)
@@ -179,7 +185,7 @@ def state_of(tensor: Tensor, max_values: int, earlier: TensorState | None = None
     except RuntimeError:  # the storage was freed, or belongs to a functional wrapper
         return state
     if tensor.numel() <= max_values and region.byte_range()[1] <= state.memory_bytes:
-        state.values = values_of(tensor)
+        state.values = _values_if_owned(tensor)
     return state
 
 

@@ -18,10 +18,11 @@ from operator import attrgetter
 from torch import Tensor
 
 from ...compat.modes import unobserved
-from ...compat.nodes import CustomNode, Node, input_shape
+from ...compat.nodes import CustomNode, Node
 from ...model import Gradient, NodeRun, SavedState, Step
-from ..state.calls import Backward, Call
-from ..state.copies import current_values, has_changed
+from ..state.calls import Backward, Call, Measured, Right
+from ..state.copies import current_values
+from ..state.distance import distance
 from ..state.names import best_name
 from ..state.run import Run
 from ..state.saves import LiveNode, Save
@@ -36,15 +37,20 @@ MAX_SUSPECTS = 50  # of one pass, beyond those: nodes whose saved tensors have c
 
 Grads = Sequence[Tensor | None]
 Readings = list[Reading | None]
+Corrections = dict[int, tuple[Reading, float] | None]  # with the norm of the error, by slot
 
 
 class _Visit:
     """A `NodeRun` whose numbers may still be on a device."""
 
     is_done = False
-    right: dict[int, Reading | None] | None = None  # for the edges that are wrong
     grad_before: Reading | None = None
     grad_after: Reading | None = None
+    # For the gradients that are wrong: what they should be, or None if that is not known.
+    right_incoming: Corrections | None = None
+    right_outgoing: Corrections | None = None
+    is_at_fault = False
+    is_only_rounding = False
 
     def __init__(self, run: NodeRun, incoming: Readings) -> None:
         self.run = run
@@ -56,15 +62,26 @@ class _Visit:
         run.incoming = [*map(_finished, self.incoming)]
         run.outgoing = [*map(_finished, self.outgoing)]
         run.grad_before, run.grad_after = _finished(self.grad_before), _finished(self.grad_after)
-        run.saved = [replace(saved, values=fetched(saved.values)) for saved in run.saved]
-        if (right := self.right) is not None and not run.raised:
-            edges = enumerate(run.outgoing)
-            run.right = [_finished(right[edge]) if edge in right else same for edge, same in edges]
+        run.saved = [
+            replace(saved, values=fetched(saved.values), values_then=fetched(saved.values_then))
+            for saved in run.saved
+        ]
+        if self.right_incoming or self.right_outgoing:
+            run.is_tainted, run.is_at_fault = bool(self.right_incoming), self.is_at_fault
+            run.right_incoming = _corrected(run.incoming, self.right_incoming or {})
+            run.right = None if run.raised else _corrected(run.outgoing, self.right_outgoing or {})
         return run
 
 
 def _finished(reading: Reading | None) -> Gradient | None:
     return None if reading is None else reading.finished()
+
+
+def _corrected(real: list[Gradient | None], corrections: Corrections) -> list[Gradient | None]:
+    right = list(real)
+    for slot, correction in corrections.items():
+        right[slot] = correction and replace(correction[0].finished(), difference=correction[1])
+    return right
 
 
 def _is_suspect(save: Save) -> bool:
@@ -79,7 +96,7 @@ class _Pass:
         self._log = log
         self._thread, self._ident = run.thread, threading.get_ident()
         self._running: tuple[Node, LiveNode, _Visit] | None = None
-        self._tainted: set[LiveNode] = set()
+        self._measured: list[_Visit] = []
         # Readings that the engine should hand on unchanged, by the input that they are going to.
         self._sent: dict[tuple[LiveNode | None, int], Reading | None] = {}
         self._is_undisturbed = True  # by torch calls, since the running node began
@@ -113,12 +130,11 @@ class _Pass:
         place = live.position.site if live.position else live.shown
         run = NodeRun(live.name, place.location if place else None, node=self._id(live))
         run.parents = [*map(self._id, live.parents)]
-        run.is_tainted = live in self._tainted
         with unobserved():
             sent = self._sent.pop
             readings = [self._read(g, sent((live, n), None)) for n, g in enumerate(incoming)]
             visit = _Visit(run, readings)
-            run.saved = [self._saved(s) for s in live.saves if not s.is_replayed or _is_suspect(s)]
+            run.saved = self._saved_states(live) if live.saves else []
             if live.leaf is not None:
                 names = self._run.names.on(live.memory) if live.memory else ()
                 run.leaf = best_name([n for n in names if n.tensor is live.leaf], ())
@@ -142,40 +158,64 @@ class _Pass:
                 self._sent[parent, index] = None if (parent, index) in self._sent else reading
         visit.is_done = True
 
-    def _saved(self, save: Save) -> SavedState:
+    def _saved_states(self, live: LiveNode, changed: Sequence[Save] = ()) -> list[SavedState]:
+        listed = [
+            s for s in live.saves if not (s.is_captured or s.is_replayed and not _is_suspect(s))
+        ]
+        return [self._saved(save, save in changed) for save in dict.fromkeys((*listed, *changed))]
+
+    def _saved(self, save: Save, was_misread: bool) -> SavedState:
         names = () if save.name else self._run.names.on(save.memory)
         name = save.name or best_name(names, (save.object_id, save.base_id)) or save.memory.label
         now = None if save.probe is None else save.probe._version
-        values = None
-        if save.holder is None and math.prod(save.shape) <= self._run.limits.max_values:
-            if (tensor := current_values(save)) is not None:
-                values = values_of(tensor.expand(save.shape))
-        is_changed = save.is_stale or (bool(save.unnoticed) and has_changed(save))
         then = None if now is None else save.version
-        return SavedState(save.slot, name, save.shape, then, now, values, is_changed)
+        is_small = math.prod(save.shape) <= self._run.limits.max_values
+        old = save.old.values if was_misread and save.old else None
+        is_readable = save.holder is None and (is_small or old is not None)
+        tensor = current_values(save) if is_readable and not save.memory.may_vanish() else None
+        values = values_of(tensor.expand(save.shape)) if tensor is not None and is_small else None
+        state = SavedState(
+            save.slot, name, save.shape, then, now, values, was_misread or save.is_stale
+        )
+        if (
+            old is None
+            or tensor is None
+            or (old.shape, old.device) != (tensor.shape, tensor.device)
+        ):
+            return state
+        values_then = values_of(old.expand(save.shape)) if is_small else None
+        return replace(state, values_then=values_then, changed_by=distance(tensor, old).relative)
 
-    def spoil(
-        self, live: LiveNode, right: dict[int, Tensor | None], tainted: list[LiveNode]
-    ) -> None:
-        self._tainted.update(tainted)
+    def measured(self, live: LiveNode, measured: Measured) -> None:
         if self._running is None or self._running[1] is not live:
             return
-        node, _, visit = self._running
-        visit.right = visit.right or {}
-        for edge, gradient in right.items():
-            parent, index = node.next_functions[edge]
-            if gradient is not None and parent is not None:
-                try:  # as the engine does after a broadcast
-                    gradient = gradient.sum_to_size(input_shape(parent, index))
-                except RuntimeError:
-                    gradient = None
-            visit.right[edge] = self._read(gradient)
+        visit = self._running[2]
+        visit.right_incoming = self._corrections(measured.incoming)
+        visit.right_outgoing = self._corrections(measured.outgoing)
+        visit.is_at_fault = measured.is_at_fault
+        rights = (*measured.incoming, *measured.outgoing)
+        visit.is_only_rounding = all(right.is_rounding for right in rights if right)
+        self._measured.append(visit)
+        if measured.changed:
+            visit.run.saved = self._saved_states(live, measured.changed)
+
+    def _corrections(self, rights: Sequence[Right | None]) -> Corrections:
+        found: Corrections = {}
+        for slot, right in enumerate(rights):
+            if right is not None:
+                reading = self._read(right.values)
+                off = right.distance
+                found[slot] = (reading, off.error) if reading and off else None
+        return found
 
     def end(self) -> None:
         if self._running is not None and isinstance(self._backward.error, Exception):
             visit = self._running[2]
             visit.run.raised = not visit.is_done
         self._running = None
+        for visit in self._measured:
+            if visit.is_only_rounding and not self._backward.harms:
+                visit.right_incoming = visit.right_outgoing = None
 
 
 class PassLog:
@@ -188,7 +228,7 @@ class PassLog:
         self._room = MAX_NODES_OF_RUN
         self._late_faults: set[object] = set()
         run.events.backward_begins.add(self._begin)
-        run.events.gradient_spoiled.add(self._on_spoiled)
+        run.events.node_measured.add(self._on_measured)
         run.events.backward_ends.add(self._end)
 
     def _begin(self, backward: Backward) -> None:
@@ -215,13 +255,10 @@ class PassLog:
         for current in self._open.values():
             current.disturb()
 
-    def _on_spoiled(
-        self, live: LiveNode, right: dict[int, Tensor | None], tainted: list[LiveNode]
-    ) -> None:
-        for backward in self._run.thread.backwards[-1:]:
-            if backward in self._open:
-                with unobserved():
-                    self._open[backward].spoil(live, right, tainted)
+    def _on_measured(self, backward: Backward, live: LiveNode, measured: Measured) -> None:
+        if backward in self._open:
+            with unobserved():
+                self._open[backward].measured(live, measured)
 
     def _end(self, backward: Backward) -> None:
         if backward in self._open:

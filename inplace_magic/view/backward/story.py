@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...model import Gradient, GraphNode, NodeRun, SavedState, Step
 from .. import numbers
@@ -12,6 +12,7 @@ from .words import op_name
 
 MAX_TOTAL_ROWS = 4  # each way
 UNKNOWN = "unknown"
+Rights = list[Gradient | None] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +33,9 @@ class Entry:
     name: str
     figure: Figure
     note: str = ""
-    before: Figure | None = None  # of a `.grad` that was there already
+    before: Figure | None = None  # of a `.grad` that was there already, or a changed save
     right: Figure | None = None  # what `figure` should have been
+    difference: str | None = None  # from `before` or `right`, where their values are not shown
     is_wrong: bool = False
     to: int | None = None  # the graph node that receives it
 
@@ -55,6 +57,33 @@ def _figure(gradient: Gradient, beside: Gradient | None = None) -> Figure:
     return Figure(shape, values, numbers.beside(gradient.norm, other.norm or gradient.norm), flag)
 
 
+def _share(ratio: float) -> str:
+    return f"{float(f'{100 * ratio:.3g}'):,g}%"
+
+
+def _difference(right: Gradient) -> str | None:
+    """Two large tensors can have one norm, and still be far apart."""
+    if right.values or right.difference is None or not math.isfinite(right.difference):
+        return None
+    text = f"the difference has norm {numbers.number(right.difference)}"
+    return f"{text} ({_share(right.difference / right.norm)})" if right.norm else text
+
+
+def _beside_right(entry: Entry, real: Gradient, rights: Rights, slot: int) -> Entry:
+    """The row of a gradient, with what it should have been."""
+    if rights is None or slot >= len(rights) or (right := rights[slot]) is real:
+        return entry
+    if right is None:
+        return replace(entry, is_wrong=True)
+    return replace(
+        entry,
+        figure=_figure(real, right),
+        right=_figure(right, real),
+        difference=_difference(right),
+        is_wrong=True,
+    )
+
+
 def _saved(saved: SavedState) -> Entry:
     then, now = saved.version_then, saved.version_now
     if then is None or now is None:
@@ -63,9 +92,15 @@ def _saved(saved: SavedState) -> Entry:
         note = f"version {then}, still {now}" if then == now else f"version {then}, now {now}"
     note += ", but its values changed" if saved.is_changed and then in (now, None) else ""
     slot = "input" if saved.slot == "self" else saved.slot
-    figure = Figure(saved.shape, numbers.spaced(saved.values) if saved.values else None)
+    values, old = saved.values, saved.values_then
+    figure = Figure(saved.shape, numbers.spaced(values, old) if values else None)
+    before = Figure(saved.shape, numbers.spaced(old, values)) if old and values else None
+    difference = None
+    if saved.changed_by is not None and before is None:
+        is_finite = math.isfinite(saved.changed_by)
+        difference = f"changed by {_share(saved.changed_by)}" if is_finite else None
     name = f"{saved.name} ({slot})" if saved.name else slot
-    return Entry("saved", name, figure, note, is_wrong=saved.is_changed)
+    return Entry("saved", name, figure, note, before, None, difference, saved.is_changed)
 
 
 class Pass:
@@ -132,17 +167,13 @@ class Pass:
         else:
             names = dict.fromkeys(self._title(self.runs[sender].node) for sender in senders)
             note = f"from {', '.join(names)}" if names else ""
-        return [
-            Entry(
-                "in",
-                self._derivative(subject if len(run.incoming) == 1 else f"(output {slot})"),
-                _figure(gradient),
-                note,
-                is_wrong=run.is_tainted,
-            )
-            for slot, gradient in enumerate(run.incoming)
-            if gradient is not None
-        ]
+        entries = []
+        for slot, gradient in enumerate(run.incoming):
+            if gradient is not None:
+                name = self._derivative(subject if len(run.incoming) == 1 else f"(output {slot})")
+                entry = Entry("in", name, _figure(gradient), note)
+                entries.append(_beside_right(entry, gradient, run.right_incoming, slot))
+        return entries
 
     def _outgoing(self, index: int) -> list[Entry]:
         run, entries = self.runs[index], []
@@ -150,24 +181,12 @@ class Pass:
             if gradient is None:
                 continue
             parent = run.parents[slot] if slot < len(run.parents) else None
-            right = run.right[slot] if run.right and slot < len(run.right) else None
             receiver = self._receivers.get((index, parent))
-            arrives_right = receiver is not None and not self.runs[receiver].is_tainted
-            is_spoiled = run.right is not None and right is not gradient
-            right = right if is_spoiled else None
-            is_part = receiver is not None and self._is_a_sum(receiver)
             name = self._derivative(self._subject(parent, f"input {slot}"))
-            entries.append(
-                Entry(
-                    "out",
-                    f"part of {name}" if is_part else name,
-                    _figure(gradient, right),
-                    f"to {self._title(parent)}",
-                    right=_figure(right, gradient) if right else None,
-                    is_wrong=is_spoiled or (run.is_tainted and not arrives_right),
-                    to=parent,
-                )
-            )
+            if receiver is not None and self._is_a_sum(receiver):
+                name = f"part of {name}"
+            entry = Entry("out", name, _figure(gradient), f"to {self._title(parent)}", to=parent)
+            entries.append(_beside_right(entry, gradient, run.right, slot))
         return entries
 
     def _accumulated(self, run: NodeRun) -> list[Entry]:
@@ -177,7 +196,10 @@ class Pass:
         name = f"{run.leaf or self._subject(run.node, 'leaf')}.grad"
         note = "added to what was there" if before else "was None"
         old = _figure(before, after) if before else None
-        return [Entry(".grad", name, _figure(after, before), note, old, is_wrong=run.is_tainted)]
+        entry = Entry(".grad", name, _figure(after, before), note, old, is_wrong=run.is_tainted)
+        if run.is_tainted and before is None and run.incoming == [after]:
+            return [_beside_right(entry, after, run.right_incoming, 0)]
+        return [entry]
 
     def entries(self, index: int) -> list[Entry]:
         run = self.runs[index]

@@ -59,7 +59,7 @@ def rule(run: NodeRun) -> str | None:
 
 
 def is_at_fault(run: NodeRun) -> bool:
-    return run.raised or run.right is not None
+    return run.raised or run.is_at_fault
 
 
 def is_faulty(step: Step) -> bool:
@@ -67,15 +67,18 @@ def is_faulty(step: Step) -> bool:
 
 
 def _is_unmeasured(run: NodeRun) -> bool:
-    pairs = zip(run.right or (), run.outgoing, strict=False)
-    return all(right is None or right is actual for right, actual in pairs)
+    """Whether nothing that comes in or goes out is known to be wrong."""
+    rights = *(run.right_incoming or ()), *(run.right or ())
+    return all(right is None or right.difference is None for right in rights)
 
 
 def verdict(run: NodeRun) -> str | None:
     if run.raised:
         return "This node raised, and backward stopped here."
-    if run.right is not None and _is_unmeasured(run):
+    if run.is_at_fault and _is_unmeasured(run):
         return "This node read a saved tensor that had changed. The error could not be measured."
-    if run.right is not None:
+    if run.is_at_fault:
         return "This node computed a wrong gradient, and PyTorch said nothing."
+    if run.is_tainted and _is_unmeasured(run):
+        return "A gradient that may be wrong comes in here."
     return "A wrong gradient comes in here." if run.is_tainted else None

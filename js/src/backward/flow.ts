@@ -36,7 +36,8 @@ function caption(entries: Entry[]): string {
     sum(entries.map((e) => e.figure)),
     sum(entries.map((e) => e.right ?? e.figure)),
   ];
-  return found === right ? found : `${found}, not ${right}`;
+  if (found === right) return entries.some((entry) => entry.right) ? `${found}, but wrong` : found;
+  return `${found}, not ${right}`;
 }
 
 function classesOf({ entries, isCurrent, hasArrived }: Load): string {

@@ -35,6 +35,7 @@ function row(entry: Entry): HTMLElement {
         before && "→",
         figure(entry.figure, right ?? before),
         right && h(".right", h("span.tag.verified", "should be"), figure(right)),
+        entry.difference && h("span.difference", entry.difference),
         isTainted && h("span.tag.raised", "tainted"),
       ),
     ),

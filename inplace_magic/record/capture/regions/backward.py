@@ -75,9 +75,13 @@ class Backwards:
         if inputs:
             asked = {id(tensor) for tensor in inputs}
             wanted = {live: leaf for live, leaf in wanted.items() if id(leaf) in asked}
-            for item in inputs:
+            of_leaf = {id(leaf): live for live, leaf in wanted.items()}
+            for number, item in enumerate(inputs):
+                live = of_leaf.get(id(item))
                 if (node := _node_of(item)) is not None:
-                    wanted[self._nodes.read(node)] = item
+                    wanted[live := self._nodes.read(node)] = item
+                if live is not None:
+                    backward.asked.setdefault(live, []).append(number)
             executed = _leading_to(set(wanted), reachable)
             if backward.call.accumulates:
                 executed |= reachable & set(wanted)
@@ -98,6 +102,7 @@ class Backwards:
         return call
 
     def _end(self, backward: Backward, result: Any) -> None:
+        self._run.events.backward_returns.emit(backward, result)
         if backward.error is None:
             for save in backward.saves:
                 save.ran = True

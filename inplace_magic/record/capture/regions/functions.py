@@ -80,6 +80,7 @@ class Functions:
             nodes = (node,) if node else (output.grad_fn for output in call.outputs)
             if custom := next((n for n in nodes if isinstance(n, CustomNode)), None):
                 self._watch_attributes(call, custom, call.node)
+                self._calls.captured.by_function(call, custom, call.node)
 
     def _note_dirty(self, call: Call, tensor: Tensor, version: int | None) -> None:
         """`mark_dirty` bumps the version of an input that `forward` returns."""

@@ -1,0 +1,114 @@
+"""Tensors that a hook or a custom backward can reach with no help from autograd.
+
+    y.register_hook(lambda g: g * mask)
+    ctx.layer = layer
+
+Each becomes a save of its node, so that a later write to it is copied first and can be measured.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from types import FunctionType, MethodType
+from typing import Any
+
+from torch import Tensor
+
+from ...compat.nodes import Node, backward_of
+from ...evidence import FUNCTION_SLOT, HOOK_SLOT, Bypass
+from ..program.frames import next_clock
+from ..program.paths import Path, Shape, walk
+from ..program.position import Position
+from ..program.user_code import is_library_file
+from ..state.calls import Call
+from ..state.memory import memory_of
+from ..state.run import Run
+from ..state.saves import LiveNode, unchecked_save
+from .nodes import Nodes
+
+MAX_ITEMS = 64  # under one variable. A read of any other is still noticed, by `late_reads.py`
+
+
+class Captured:
+    def __init__(self, run: Run, nodes: Nodes) -> None:
+        self._run = run
+        self._nodes = nodes
+
+    def by_function(self, call: Call, node: Node, live: LiveNode) -> None:
+        """A custom Function has been applied. Its plain `ctx` attributes are saves already."""
+        backward = backward_of(node)
+        if not is_users(backward):
+            return
+        live.python_since = next_clock()
+        self._run.has_users_functions = True
+        for value in (*vars(node).values(), *values_used_by(backward)):
+            self._add(live, FUNCTION_SLOT, call.op.name, call.position, value)
+
+    def by_hook(self, call: Call) -> None:
+        """`Tensor.register_hook` has returned."""
+        tensor, hook = call.args[0], (*call.args[1:], *call.kwargs.values())[0]
+        node = tensor.grad_fn
+        if node is None or not is_users(hook):  # a leaf's hook serves every later round too
+            return
+        live = self._nodes.read(node)
+        live.python_since = next_clock()
+        for value in values_used_by(hook):
+            self._add(live, HOOK_SLOT, call.op.name, call.position, value)
+
+    def _add(self, live: LiveNode, slot: str, op: str, position: Position, value: object) -> None:
+        """Make saves of the tensors under `value`."""
+        for tensor in tensors_within_reach(value):
+            if _has(live, tensor):
+                continue
+            if save := unchecked_save(slot, op, position, tensor, Bypass.CAPTURED):
+                save.is_captured, save.shown = True, live.shown
+                self._run.copies.guard(save, tensor, is_being_read=False)
+                live.saves += (save,)
+
+
+def tensors_within_reach(value: object) -> Iterator[Tensor]:
+    """Those under a value, other than gradients, which are meant to move on."""
+    for path, item, shape in islice(walk(value, Path("", ())), MAX_ITEMS):
+        if shape is Shape.TENSOR and "grad" not in path.words:
+            yield item
+
+
+def _has(live: LiveNode, tensor: Tensor) -> bool:
+    """Whether it is already among the node's unchecked saves."""
+    memory = memory_of(tensor)
+    return any(s.bypass and s.memory is memory and s.object_id == id(tensor) for s in live.saves)
+
+
+def _function_of(callee: Any) -> FunctionType | None:
+    while type(callee) in (partial, MethodType):
+        callee = callee.func if type(callee) is partial else callee.__func__
+    if type(callee) is not FunctionType:
+        callee = next(
+            (vars(c)["__call__"] for c in type(callee).__mro__ if "__call__" in vars(c)), None
+        )
+    return callee if type(callee) is FunctionType else None
+
+
+def is_users(callee: object) -> bool:
+    """Whether calling it runs a function of the user's."""
+    function = _function_of(callee)
+    return function is not None and not is_library_file(function.__code__.co_filename)
+
+
+def values_used_by(callee: Any) -> Iterator[object]:
+    """What a callable has bound, and the variables around it that its code names."""
+    if type(callee) is partial:
+        yield from (*callee.args, *callee.keywords.values(), *values_used_by(callee.func))
+    elif type(callee) is MethodType:
+        yield from (callee.__self__, *values_used_by(callee.__func__))
+    elif type(callee) is FunctionType:
+        yield from (*(callee.__defaults__ or ()), *(callee.__kwdefaults__ or {}).values())
+        for cell in callee.__closure__ or ():
+            with contextlib.suppress(ValueError):  # not assigned yet
+                yield cell.cell_contents
+        yield from (callee.__globals__.get(name) for name in callee.__code__.co_names)
+    else:
+        yield callee

@@ -1,0 +1,101 @@
+"""Finds out what overwrites do to the gradients. See NOTE [The right gradient].
+
+It leaves its verdicts in `Backward.harms`, of which the detectors make evidence.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from ...compat.modes import beside_backward
+from ...compat.nodes import is_built_in, running_node
+from ...evidence import Write
+from ..state.calls import Backward, Call
+from ..state.run import Run
+from ..state.saves import LiveNode, Save, live_node
+from .late_reads import LateReads
+from .right_pass import RightPass
+from .visit import Visit
+
+
+class Measuring:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._passes: dict[Backward, tuple[RightPass, LateReads]] = {}
+        run.events.backward_begins.add(self._begin)
+        run.events.save_copied.add(self._on_copy)
+        run.events.gradient_overwritten.add(self._on_gradient_write)
+        run.events.recomputed.add(self._on_recomputed)
+        run.events.backward_returns.add(self._finish)
+
+    def _begin(self, backward: Backward) -> None:
+        right_pass = RightPass(self._run, backward)
+        self._passes[backward] = right_pass, LateReads(self._run, backward)
+        self._run.events.before_call.add(self._before_call)
+        self._run.events.after_call.add(self._after_call)
+        copied = {save for save in backward.saves if save.old is not None}
+        if any(save.unnoticed for save in copied):
+            right_pass.carry(is_late=False)
+        elif copied or self._run.has_users_functions:
+            right_pass.follow({live for live in backward.executed if _is_suspect(live, copied)})
+
+    def _on_copy(self, save: Save) -> None:
+        for backward, (right_pass, _) in self._passes.items():
+            if not right_pass.is_carrying:
+                right_pass.follow({live for live in backward.executed if save in live.saves})
+
+    def _current(self) -> tuple[RightPass, LateReads] | None:
+        backwards = self._run.thread.backwards
+        return self._passes.get(backwards[-1]) if backwards else None
+
+    def _running_visit(self) -> Visit | None:
+        current, node = self._current(), running_node()
+        live = node and live_node(node)
+        return current[0].visits.get(live) if current and live else None
+
+    def _before_call(self, call: Call) -> None:
+        """Only the user's code, or a library's, makes calls while backward runs."""
+        current, node = self._current(), running_node()
+        if current is None or node is None or (live := live_node(node)) is None:
+            return
+        right_pass, late_reads = current
+        late = late_reads.of(call, node, live)
+        if late:
+            right_pass.follow_node(node, live)
+        if right_pass.is_following(live):
+            visit = right_pass.visit(live)
+            for save in late:
+                visit.suspect(save)
+            with beside_backward():
+                visit.before_call(call)
+
+    def _after_call(self, call: Call) -> None:
+        if visit := self._running_visit():
+            with beside_backward():
+                visit.after_call(call)
+
+    def _on_recomputed(self, holder: Any, tensor: Tensor) -> None:
+        if visit := self._running_visit():
+            visit.note_recomputed(holder, tensor)
+
+    def _on_gradient_write(
+        self, write: Write, receiver: LiveNode, index: int, before: Tensor, now: Tensor
+    ) -> None:
+        if current := self._current():
+            current[0].overwritten(write, receiver, index, before, now)
+
+    def _finish(self, backward: Backward, result: Any) -> None:
+        right_pass, _ = self._passes.pop(backward)
+        if not self._passes:
+            self._run.events.before_call.discard(self._before_call)
+            self._run.events.after_call.discard(self._after_call)
+        right_pass.finish(result)
+
+
+def _is_suspect(live: LiveNode, copied: set[Save]) -> bool:
+    """A node takes no hook while it runs, so a Function of the user's is followed in any case."""
+    return not copied.isdisjoint(live.saves) or bool(
+        live.python_since and not is_built_in(live.name)
+    )

@@ -1,0 +1,54 @@
+"""Checksums of tensors, which notice a change where there is no room for a copy.
+
+Call these under `unobserved()`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+
+import torch
+import xxhash
+from torch import Tensor
+
+from .snapshots import chunks
+
+Checksum = bytes | Tensor  # a device's stays there, so that taking it waits for nothing
+
+_CHUNK = 1 << 21  # elements at a time, which bounds the memory needed
+_WORDS = {1: torch.int8, 2: torch.int16}
+_MULTIPLIERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)  # odd, so multiplying loses no bit
+
+
+def checksum(tensor: Tensor) -> Checksum:
+    """Equal for tensors with the same bits and the same order of strides."""
+    in_memory_order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    tensor = tensor.detach().permute(in_memory_order)
+    parts = chunks(tensor.view(-1) if tensor.is_contiguous() else tensor, _CHUNK)
+    if not tensor.is_cpu:
+        return torch.stack([mixed_sum(part) for part in parts])
+    digest = xxhash.xxh3_64()
+    for part in parts:
+        part = part.contiguous()
+        if part.data_ptr():
+            digest.update((ctypes.c_char * part.nbytes).from_address(part.data_ptr()))
+    return digest.digest()
+
+
+def mixed_sum(tensor: Tensor) -> Tensor:
+    """A sum of its words, each scrambled together with its position.
+
+    Torch's own `hash_tensor` is an XOR, which is the same for four ones and four twos.
+    """
+    words = tensor.contiguous().view(-1).view(_WORDS.get(tensor.itemsize, torch.int32))
+    mixed = torch.arange(len(words), device=words.device).mul_(1 << 32).add_(words)
+    for multiplier in _MULTIPLIERS:
+        mixed.mul_(multiplier)
+        mixed.bitwise_xor_(mixed >> 31)
+    return mixed.sum()
+
+
+def are_equal(one: Checksum, other: Checksum) -> bool:
+    if isinstance(one, Tensor) and isinstance(other, Tensor):
+        return torch.equal(one, other)
+    return type(one) is type(other) and one == other
