@@ -11,8 +11,8 @@ from .model import GraphNode, Kind, Location, Place, Source, Step, TensorState
 
 # `Saved.slot` of a tensor that the user's code reaches in backward with no help from autograd.
 HOOK_SLOT = "hook"  # a gradient hook has captured it
-FUNCTION_SLOT = "function"  # a custom backward has, or it lies inside an object on `ctx`
-LATE_SLOT = "late"  # nothing showed it until it was read
+FUNCTION_SLOT = "function"  # it lies inside an object on `ctx`
+OUTSIDE_SLOT = "outside"  # the call that made the node had no part in it, as with a global
 
 
 class Bypass(StrEnum):

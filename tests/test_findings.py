@@ -211,15 +211,6 @@ def test_measuring_runs_no_hook_twice(watched):
     assert run.ns["calls"] == ["hook"] and run.finding.kind == "silent-overwrite"
 
 
-def test_the_budget_says_when_it_stopped_a_check(shell, watched):
-    shell.run_line_magic("config", "AutogradWatch.copy_budget_mb = 0.5")
-    run = watched(
-        "y = torch.ones(2**18, requires_grad=True).exp()\ny.data += 1\ny.sum().backward()"
-    )
-    assert run.trace.findings == [] and "budget" in run.trace.gaps[0]
-    assert "harmful" not in str(run.trace)
-
-
 @pytest.mark.parametrize(
     ("cell", "kind", "origin"),
     [

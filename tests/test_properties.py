@@ -125,21 +125,18 @@ def with_a_helper(program):
 
 @settings(max_examples=EXAMPLES // 2, suppress_health_check=list(HealthCheck))
 @given(programs(), st.sampled_from([str, in_a_function, with_a_helper]))
-def test_following_the_cards_leaves_the_right_gradient(program, layout):
-    """A silent fault may show only once the error before it is gone, so this takes a few turns."""
+def test_following_the_first_card_leaves_the_right_gradient(program, layout):
     right, refused, _ = run(
         program, torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t)
     )
     assume(refused is None)
     text = layout(program) + "\n"
-    for turn in range(4):
-        repaired, error, alarms, name = watch_with_source(text)
-        if not alarms:
-            break
+    repaired, error, alarms, name = watch_with_source(text)
+    if alarms:
         assume(all(finding.kind != "gradient-cut" for finding in alarms))  # that changes gradients
         assert alarms[0].proposal, text + alarms[0].message
-        assert turn == 0 or error is None, text + alarms[0].message
         text = alarms[0].proposal.sources[name]
+        repaired, error, alarms, name = watch_with_source(text)
     assert (error, alarms) == (None, []), text
     for grad, good in zip(repaired["grads"], right["grads"], strict=True):
         assert (grad is None) == (good is None), text

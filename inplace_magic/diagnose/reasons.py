@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..evidence import FUNCTION_SLOT, HOOK_SLOT, LATE_SLOT, Saved
+from ..evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved
 from .wording import op_name
 
 EARLIER_ROUND = "This backward goes through a graph from before the write, which has run already."
@@ -24,7 +24,7 @@ _BY_SLOT = {
     "running_var": "{op} keeps its running statistics for backward.",
     HOOK_SLOT: "A hook runs in backward, and reads what the tensor holds by then.",
     FUNCTION_SLOT: "A custom `backward` reads what the tensor holds by then.",
-    LATE_SLOT: "A hook or a custom `backward` reads what the tensor holds by then.",
+    OUTSIDE_SLOT: "A hook or a custom `backward` reads what the tensor holds by then.",
     "tensors": "{op} gave it to `save_for_backward`, to read in its backward.",
 }
 _LAYERS = ("linear", "conv1d", "conv2d", "conv3d", "convolution")

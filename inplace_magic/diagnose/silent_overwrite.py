@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..edits import runs_an_earlier_round
-from ..evidence import HOOK_SLOT, LATE_SLOT, Bypass, Evidence, SilentChange
+from ..evidence import HOOK_SLOT, OUTSIDE_SLOT, Bypass, Evidence, SilentChange
 from ..model import Finding, Kind
 from . import harm
 from .reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
@@ -78,7 +78,7 @@ def _finding(group: list[SilentChange], wording: Wording) -> Finding:
         reader = f"the backward of {wording.saver(saved)}"
         if saved.slot == HOOK_SLOT:
             reader = f"the hook from {wording.line(saved.place)}"
-        elif saved.slot == LATE_SLOT:
+        elif saved.slot == OUTSIDE_SLOT:
             reader = f"your code in {reader}"
         headline = f"{wording.writer(write)} changed {subject} before {reader} read it, so {wrong}."
         saved_marks = wording.mark(

@@ -195,7 +195,7 @@ z.sum().backward()""")
     (wrong,) = [node for node in runs(run) if node.right]
     assert [gradient.values for gradient in wrong.right] == [(2, 2, 2), (6,)]
     assert [node.leaf for node in runs(run) if node.is_tainted] == ["w"]
-    assert text(run).count("should be") == 1
+    assert text(run).count("should be") == 3  # what the product gives, and `w` gets and keeps
 
 
 def test_an_error_that_was_not_measured_is_not_given_a_number(watched):

@@ -107,12 +107,22 @@ def checked_backward(trace, cell, without=None):
     for ours, run, right in zip(trace.steps[-1].backward, runs, rights, strict=True):
         if without:
             run.is_tainted = run.incoming != right.incoming
-            if not run.is_tainted and run.outgoing != right.outgoing:
-                run.right = right.outgoing
+            if run.is_tainted or run.outgoing != right.outgoing:
+                run.right, run.right_incoming = right.outgoing, right.incoming
+                run.is_at_fault = not run.is_tainted
             run.saved = [
-                replace(saved, is_changed=saved != unwritten)
-                for saved, unwritten in zip(run.saved, right.saved, strict=True)
+                saved if saved == was else replace(saved, is_changed=True, values_then=was.values)
+                for saved, was in zip(run.saved, right.saved, strict=True)
             ]
-        nameless = [replace(saved, name=None) for saved in ours.saved]
-        assert_same(astuple(replace(ours, saved=nameless)), astuple(run))
+        assert_same(astuple(without_our_own(ours)), astuple(run))
     return trace
+
+
+def without_our_own(run):
+    """Without the names and the distances, which PyTorch's hooks do not give."""
+    saved = [replace(saved, name=None, changed_by=None) for saved in run.saved]
+    right, right_incoming = (
+        grads and [grad and replace(grad, difference=None) for grad in grads]
+        for grads in (run.right, run.right_incoming)
+    )
+    return replace(run, saved=saved, right=right, right_incoming=right_incoming)

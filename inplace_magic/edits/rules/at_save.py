@@ -6,7 +6,7 @@ import ast
 import dataclasses
 from collections.abc import Iterator
 
-from ...evidence import FUNCTION_SLOT, HOOK_SLOT, LATE_SLOT, Saved, Write
+from ...evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
 from ...expressions import in_place_method, keyword
 from ...model import Place
 from .. import copies, forms
@@ -50,8 +50,8 @@ def edits(code: Code, saved: Saved, write: Write) -> Iterator[Edit]:
     place = saved.place
     if place is None or (write.in_backward and saved.slot == "tensors"):
         return  # a Function's backward would write the copy
-    if saved.slot == LATE_SLOT:
-        return  # the line that made the node had no part in it
+    if saved.slot == OUTSIDE_SLOT:
+        return
     doc = code.doc(place)
     is_attribute = saved.slot.startswith("ctx.")
     if (write.compiled or not is_direct(place)) and happens_inside(write, place):

@@ -29,7 +29,9 @@ def edits(evidence: Overwrite, code: Code) -> Iterator[Edit]:
         yield from _for_recomputation(evidence, write, code)
         return
     is_update = write.is_parameter or bypass in _UPDATES
-    yield from (_for_update if is_update else _for_value)(evidence, write, code)
+    for edit in (_for_update if is_update else _for_value)(evidence, write, code):
+        # Code that looks a name up in backward would find the new tensor there.
+        yield from as_guesses([edit]) if bypass is Bypass.CAPTURED and edit.rebinds else [edit]
     wrapped = code.at(saved.place, copies.saving_copies)
     is_checked = bypass not in (Bypass.CTX, Bypass.CAPTURED, Bypass.CHECKPOINT, Bypass.HOOKS)
     is_plain = evidence.writes and not (write.compiled or write.in_transform or write.in_backward)

@@ -18,7 +18,7 @@ from typing import Any
 from torch import Tensor
 
 from ...compat.nodes import Node, backward_of
-from ...evidence import FUNCTION_SLOT, HOOK_SLOT, Bypass
+from ...evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Bypass
 from ..program.frames import next_clock
 from ..program.paths import Path, Shape, walk
 from ..program.position import Position
@@ -44,7 +44,9 @@ class Captured:
             return
         live.python_since = next_clock()
         self._run.has_users_functions = True
-        for value in (*vars(node).values(), *values_used_by(backward)):
+        for value in values_used_by(backward):
+            self._add(live, OUTSIDE_SLOT, call.op.name, call.position, value)
+        for value in vars(node).values():
             self._add(live, FUNCTION_SLOT, call.op.name, call.position, value)
 
     def by_hook(self, call: Call) -> None:

@@ -14,7 +14,7 @@ from functools import cached_property
 from torch import Tensor
 
 from ...compat.nodes import REENTRANT_NODE, op_of
-from ...evidence import LATE_SLOT, Bypass
+from ...evidence import OUTSIDE_SLOT, Bypass
 from ..program.position import Position
 from ..state.calls import Backward, Call
 from ..state.memory import Memory, PastWrite, memory_of, region_of
@@ -68,7 +68,7 @@ class LateReads:
 
     def _save(self, tensor: Tensor, op: str, live: LiveNode, write: PastWrite) -> list[Save]:
         position = live.position or self._latest_uses[live]
-        save = unchecked_save(LATE_SLOT, op, position, tensor, Bypass.CAPTURED)
+        save = unchecked_save(OUTSIDE_SLOT, op, position, tensor, Bypass.CAPTURED)
         if save is None:
             return []
         storage = save.memory.storage()

@@ -39,11 +39,11 @@ class Rerun:
         self._node = node
         self._live = live
         self._recomputed = recomputed
-        # For each output that is needed, the shape and dtype that its receiver takes.
+        # For each output that leads somewhere, the shape and dtype that its receiver takes.
         self._receivers = {
             edge: (nodes.input_shape(*receiver), nodes.input_dtype(*receiver))
             for edge, receiver in enumerate(node.next_functions)
-            if backward.needs(live.parents[edge])
+            if receiver[0] is not None
         }
         self._noise_levels: dict[int, float] = {}
         self.own_causes = 0  # the changed saves that make a difference
@@ -51,7 +51,11 @@ class Rerun:
     def obstacle(self, incoming: Grads, max_bytes: float) -> Unmeasured | None:
         """Why the node cannot be called again, if it cannot."""
         live = self._live
-        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._receivers.values())
+        size = sum(
+            math.prod(shape) * dtype.itemsize
+            for edge, (shape, dtype) in self._receivers.items()
+            if self._backward.needs(live.parents[edge])
+        )
         if size > max_bytes:
             return Unmeasured.BUDGET
         is_unseen = live.name == nodes.VIEW_WRITE_NODE and live.position is None
@@ -141,7 +145,7 @@ class Rerun:
         return {edge: level for edge, level in noise.items() if small[edge] <= level < math.inf}
 
     def _call(self, grads: Grads, restored: list[Save], nudge: bool = False) -> dict[int, Tensor]:
-        """The needed outputs, with the old values in the place of `restored`."""
+        """The outputs, with the old values in the place of `restored`."""
         olds = {save: old for save in restored if (old := old_values(save)) is not None}
         if nudge:
             olds = {save: _nudged(old) for save, old in olds.items()}
@@ -156,11 +160,10 @@ class Rerun:
         else:
             results = self._node(*grads)
         results = results if isinstance(results, tuple) else (results,)
-        return {
-            edge: fitted(stand_ins.swap(results[edge]), *receiver)
-            for edge, receiver in self._receivers.items()
-            if results[edge] is not None
-        }
+        outputs = {edge: stand_ins.swap(out) for edge, out in enumerate(results) if out is not None}
+        for edge in outputs.keys() & self._receivers.keys():
+            outputs[edge] = fitted(outputs[edge], *self._receivers[edge])
+        return outputs
 
 
 class _StandIns(dict[Save, Tensor]):

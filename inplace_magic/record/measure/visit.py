@@ -197,11 +197,12 @@ class Visit:
             self._run_again(node, incoming)
         rights = []
         for edge, (real, right) in enumerate(zip(outgoing, self._rights, strict=False)):
-            is_needed = self._backward.needs(self._live.parents[edge])
+            # A node that the error has reached shows all its outputs, needed or not.
+            counts = self._backward.needs(self._live.parents[edge]) or any(self.incoming)
             if real is not None and self._shadow and not isinstance(node, CustomNode):
                 if self._shadow.has_made(real):  # by a hook that runs after the node
                     right = unknown(merged((right, self._shadow.taint)))
-            right = settled(real, right) if is_needed else None
+            right = settled(real, right) if counts else None
             rights.append(None if self._rerun and self._rerun.is_noise(edge, right) else right)
         self._shadow = self._rerun = None  # they hold real gradients
         return rights
