@@ -79,7 +79,7 @@ def _finding(group: list[SilentChange], wording: Wording) -> Finding:
         if saved.slot == HOOK_SLOT:
             reader = f"the hook from {wording.line(saved.place)}"
         elif saved.slot == OUTSIDE_SLOT:
-            reader = f"your code in {reader}"
+            reader = "your code in backward"
         headline = f"{wording.writer(write)} changed {subject} before {reader} read it, so {wrong}."
         saved_marks = wording.mark(
             "saved", saved.place, f"no copy of {subject} is made here", node=saved.node

@@ -67,3 +67,12 @@ def test_an_array_can_be_resized(watched, cell):
 
 def test_a_resize_that_numpy_refuses_is_still_refused(watched):
     assert isinstance(watched("a = np.ones(4)\nb = a\na.resize(8)").error, ValueError)
+
+
+def test_torchs_own_shared_memory_is_still_compared_once_numpy_has_it(watched):
+    run = watched("""
+        x, w = torch.ones(2, requires_grad=True), torch.ones(2).share_memory_()
+        loss = (x * w).sum()
+        w.numpy()[:] = 3
+        loss.backward()""")
+    assert (run.finding.write.lineno, run.finding.off_by) == (4, {"x": pytest.approx(2)})

@@ -76,6 +76,19 @@ def test_a_read_that_nothing_foretold_is_a_warning(watched):
 
 
 @pytest.mark.parametrize(
+    ("result", "said"), [("(into[0] * scale,)", ["warning"]), ("log.append(out[0] * scale)", [])]
+)
+def test_a_modules_hook_is_judged_by_what_it_returns(watched, result, said):
+    run = watched(f"""
+        layer, scale, log = nn.Linear(2, 2), torch.ones(2), []
+        layer.register_full_backward_hook(lambda _, into, out: {result})
+        loss = layer(torch.ones(2, requires_grad=True)).sum()
+        scale.mul_(2)
+        loss.backward()""")
+    assert [finding.severity for finding in run.alarms] == said and run.trace.gaps == []
+
+
+@pytest.mark.parametrize(
     "hook",
     [
         "lambda g: log.append((g * mask).norm().item())",

@@ -32,7 +32,7 @@ def test_the_text_names_the_node_at_fault(watched):
         checked_backward(watched(cells.SILENT).trace, cells.SILENT, cells.SILENT_WRITE)
     )
     assert "[6, 10, 14], should be [4, 8, 12]" in silent
-    assert "x.grad  [12, 20, 28] (tainted)" in silent
+    assert "x.grad  [12, 20, 28], should be [8, 16, 24]" in silent
 
 
 def test_the_text_of_a_long_pass_gives_each_modules_totals(watched):

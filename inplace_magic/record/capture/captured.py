@@ -17,7 +17,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...compat.nodes import Node, backward_of
+from ...compat.nodes import MODULE_HOOK_NODE, Node, backward_of
 from ...evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Bypass
 from ..program.frames import next_clock
 from ..program.paths import Path, Shape, walk
@@ -40,7 +40,7 @@ class Captured:
     def by_function(self, call: Call, node: Node, live: LiveNode) -> None:
         """A custom Function has been applied. Its plain `ctx` attributes are saves already."""
         backward = backward_of(node)
-        if not is_users(backward):
+        if not (is_users(backward) or live.name == MODULE_HOOK_NODE):
             return
         live.python_since = next_clock()
         self._run.has_users_functions = True

@@ -83,6 +83,7 @@ class Memory:
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self.serial = next_serial()
         self.storage = weakref.ref(storage)
+        self.is_torchs = storage.resizable()  # `.numpy()` clears that flag, and changes no owner
 
     def alias_of(self, tensor: Tensor) -> Alias | None:
         alias = self.aliases.get(id(tensor)) if self.aliases else None
@@ -116,7 +117,7 @@ class Memory:
 
     def may_vanish(self) -> bool:
         """Whether a read could kill the process. See NOTE [Memory that can vanish]."""
-        storage = self.storage()
+        storage = None if self.is_torchs else self.storage()
         return storage is not None and not is_owned(storage)
 
     def holds_array(self, value: object) -> bool:

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ...compat.modes import is_intercepted, unobserved
 from ...compat.nodes import REBUILT_VIEW_NODE
-from ...compat.storages import is_owned
 from ...compat.tensors import innermost, is_protected_view, is_wrapped, unbatched, version_of
 from ...model import TensorState
 from .memory import Memory, memory_of, region_of
@@ -71,11 +70,6 @@ def can_be_cloned(tensor: Tensor) -> bool:
     if tensor.is_cuda:
         return not torch.cuda.is_current_stream_capturing()
     return tensor.is_cpu or tensor.is_mps or tensor.is_xpu
-
-
-def _values_if_owned(tensor: Tensor) -> tuple[complex, ...] | None:
-    """See NOTE [Memory that can vanish]."""
-    return values_of(tensor) if is_owned(tensor.untyped_storage()) else None
 
 
 def values_of(tensor: Tensor) -> tuple[complex, ...] | None:
@@ -141,7 +135,7 @@ def state_of(tensor: Tensor, max_values: int, earlier: TensorState | None = None
             region.shape,
             region.stride,
         ):
-            values = None if earlier.values is None else _values_if_owned(tensor)
+            values = None if earlier.values is None or memory.may_vanish() else values_of(tensor)
             now = version, is_leaf, needs_grad, grad_fn
             if (
                 now == (earlier.version, earlier.is_leaf, earlier.requires_grad, earlier.grad_fn)
@@ -185,7 +179,7 @@ def state_of(tensor: Tensor, max_values: int, earlier: TensorState | None = None
     except RuntimeError:  # the storage was freed, or belongs to a functional wrapper
         return state
     if tensor.numel() <= max_values and region.byte_range()[1] <= state.memory_bytes:
-        state.values = _values_if_owned(tensor)
+        state.values = None if memory.may_vanish() else values_of(tensor)
     return state
 
 
