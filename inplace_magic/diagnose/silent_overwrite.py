@@ -90,6 +90,8 @@ def _finding(group: list[SilentChange], wording: Wording) -> Finding:
             f"after {wording.saver(saved)} saved it, so {wrong}."
         )
     otherwise = _IN_WORDS.get(change.bypass, _COPY_OR_MOVE)
+    if saved.slot == HOOK_SLOT:
+        why += " If the hook is meant to see the new values, register it after the write."
     if runs_an_earlier_round(change):
         why, otherwise = f"{why} {EARLIER_ROUND}", FORWARD_ANEW
     if write.place is None:

@@ -37,7 +37,7 @@ def followed(shell, case):
     return finding, repaired
 
 
-@each([case for case in cases_in(".", "repairs") if case.kind != "clean"])
+@each([case for case in cases_in(".", "repairs", "measuring") if case.kind != "clean"])
 def test_an_example_cell_ends_as_its_twin(shell, case):
     _, repaired = followed(shell, case)
     if "result" in repaired.tensors:

@@ -229,8 +229,8 @@ class _Mentions:
     def _visit(self, node: ast.AST) -> list[ast.AST]:
         """Note what `node` mentions, and give the parts that are still to visit."""
         statement = self.statement
-        if isinstance(node, ast.Lambda):
-            return []
+        if isinstance(node, ast.Lambda):  # its body runs later
+            return [*node.args.defaults, *filter(None, node.args.kw_defaults)]
         if isinstance(node, ast.Call):
             return self._visit_call(node)
         path = path_of(node)
