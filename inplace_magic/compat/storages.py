@@ -104,25 +104,57 @@ def is_owned(storage: UntypedStorage) -> bool:
     if header.context == header.data:  # after `.numpy()`, or a plain `torch.load`
         return True
     array = _source_array(header)
-    return array is not None and _keeps(array, header.data)
+    return array is not None and _keeps(array, header.data, storage.nbytes())
+
+
+class Unmoved:
+    """Tells quickly that an owned storage is still where it was, and so is still owned.
+
+    It keeps its array's address and no reference, which would make `resize` refuse.
+    """
+
+    def __init__(self, storage: UntypedStorage) -> None:
+        self._data = storage.data_ptr()
+        header = _header(storage)
+        array = header and _source_array(header)
+        self._array: Any = None
+        if array is not None:
+            root = _root(array)
+            self._array = ctypes.py_object.from_buffer(ctypes.c_size_t(id(root)))
+            self._array_data = ctypes.c_size_t.from_address(id(root) + object.__basicsize__)
+            self._extent = _address(root), root.nbytes
+
+    def holds_for(self, storage: UntypedStorage) -> bool:
+        if storage.data_ptr() != self._data:  # it may have let go of the array
+            return False
+        if self._array is None:
+            return True
+        return (self._array_data.value, self._array.value.nbytes) == self._extent
 
 
 def array_is_owned(array: Any) -> bool:
     """`is_owned`, for a NumPy array."""
-    return _keeps(array, _address(array))
+    return _keeps(array, _address(array), 1)
 
 
 def _address(array: Any) -> int:
     return sys.modules["numpy"].ndarray.__array_interface__.__get__(array)["data"][0]
 
 
-def _keeps(array: Any, address: int) -> bool:
-    """Whether the end of an array's chain of bases owns the memory at `address`."""
+def _root(array: Any) -> Any:
+    """The last array in a chain of bases."""
     ndarray = sys.modules["numpy"].ndarray
     while issubclass(type(base := ndarray.base.__get__(array)), ndarray):
         array = base
-    if base is None:  # `resize(refcheck=False)` may have moved it
-        return array.flags.owndata and 0 <= address - _address(array) < array.nbytes
+    return array
+
+
+def _keeps(array: Any, address: int, size: int) -> bool:
+    """Whether the end of an array's chain of bases owns `size` bytes at `address`."""
+    array = _root(array)
+    base = sys.modules["numpy"].ndarray.base.__get__(array)
+    if base is None:  # `resize(refcheck=False)` may have moved it, or cut it short
+        return array.flags.owndata and 0 <= address - _address(array) <= array.nbytes - size
     if issubclass(type(base), torch.Tensor):
         return is_owned(base.untyped_storage())
     return type(base) is bytes

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from inplace_magic.compat.storages import array_is_owned, is_owned
+from inplace_magic.compat.storages import Unmoved, array_is_owned, is_owned
 
 
 def exported():
@@ -46,6 +46,17 @@ def test_only_an_allocator_or_an_array_counts_as_an_owner(make, owned):
     tensor = make()
     assert is_owned(tensor.untyped_storage()) is owned
     assert array_is_owned(tensor.numpy()) is owned
+
+
+@pytest.mark.parametrize("size", [2, 1 << 20])
+def test_an_array_that_is_resized_by_force_owns_the_storage_no_more(size):
+    array = np.ones(1000)
+    storage = torch.from_numpy(array[::2]).untyped_storage()
+    unmoved = Unmoved(storage)
+    assert is_owned(storage) and unmoved.holds_for(storage)
+    array.resize(size, refcheck=False)
+    assert not unmoved.holds_for(storage)
+    assert not is_owned(storage) or storage.data_ptr() == array.ctypes.data and size > 1000
 
 
 @pytest.mark.parametrize(

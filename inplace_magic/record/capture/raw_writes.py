@@ -12,6 +12,7 @@ import sys
 import weakref
 from functools import partial
 
+from ...compat.storages import Unmoved
 from ..program.frames import Frame
 from ..program.paths import Found
 from ..state.calls import Backward, RawWrite
@@ -30,11 +31,13 @@ _Bytes = ctypes.c_char * MAX_FINGERPRINT
 
 
 class _Polled:
-    __slots__ = ("cost", "save", "size", "start")
+    __slots__ = ("cost", "save", "size", "start", "unmoved")
 
     def __init__(self, save: Save) -> None:
+        storage = save.memory.storage()
         assert save.old is not None
         self.save = weakref.ref(save)
+        self.unmoved = None if storage is None else Unmoved(storage)
         self.start, end = save.region.byte_range()
         stretch, saved = end - self.start, math.prod(save.region.shape) * save.dtype.itemsize
         if save.old.values is not None and stretch <= min(MAX_FINGERPRINT, 4 * saved + 4096):
@@ -44,9 +47,11 @@ class _Polled:
 
     def has_changed(self, save: Save) -> bool:
         storage, old = save.memory.storage(), save.old
-        if save.memory.may_vanish():  # `resize(refcheck=False)` has moved its array
+        if storage is None or self.unmoved is None:
             return False
-        if storage is None or old is None or not 0 < self.size <= storage.nbytes() - self.start:
+        if not self.unmoved.holds_for(storage) and save.memory.may_vanish():
+            return False  # `resize(refcheck=False)` has moved its array
+        if old is None or not 0 < self.size <= storage.nbytes() - self.start:
             return has_changed(save)
         now = memoryview(_Bytes.from_address(storage.data_ptr() + self.start))[: self.size]
         if old.fingerprint is not None and old.fingerprint.startswith(now):
