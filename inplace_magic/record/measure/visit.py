@@ -72,7 +72,8 @@ class Visit:
         self._late.add(save)
 
     def note_recomputed(self, holder: Any, tensor: Tensor) -> None:
-        self._recomputed[id(holder)] = holder, tensor
+        """Only the first unpacking counts. A later one is ours, and may give the old values."""
+        self._recomputed.setdefault(id(holder), (holder, tensor))
         if self._shadow is not None:
             self._shadow.give(tensor)
 
