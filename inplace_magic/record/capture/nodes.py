@@ -212,7 +212,7 @@ class Nodes:
         op, hook = call.op.name, active_unpack_hook()
         live.hides_python = call.func is None or bool(hook and not is_torchs_own(hook))
         if call.func is None:  # a custom Function marked a view as dirty, and is now hidden
-            self._note_hidden(call)
+            self.note_hidden(call)
             return []
         if hook and (block := self._block()):
             holders = [holder for holder, _ in block.packed.values()]
@@ -221,10 +221,10 @@ class Nodes:
         rehearsed = rehearse(call.func, call.args, call.kwargs, needs_grad)
         may_have_copied = hook and not is_torchs_own(hook)
         if rehearsed is None or (rehearsed.saves and may_have_copied):
-            self._note_hidden(call)
+            self.note_hidden(call)
             return []
         if len(call.targets) > 1:  # only the first is rehearsed
-            self._note_hidden(call)
+            self.note_hidden(call)
         saves = []
         for slot, index in rehearsed.saves:
             tensor = call.inputs[index]
@@ -237,7 +237,7 @@ class Nodes:
             _place_in_call(save, call)
         return saves
 
-    def _note_hidden(self, call: Call) -> None:
+    def note_hidden(self, call: Call) -> None:
         what = f"what `{call.op.name}` saved as it wrote a view"
         # Not "out of place": `h[:2] = h[:2] * k` overwrites what the product has saved.
         remedy = "Write a `.clone()` of the view, and assign that back, to have it checked."

@@ -85,6 +85,8 @@ class Functions:
     def _note_dirty(self, call: Call, tensor: Tensor, version: int | None) -> None:
         """`mark_dirty` bumps the version of an input that `forward` returns."""
         if version is not None and version != tensor._version:
+            if call.node is not None and tensor._base is not None:
+                self._nodes.note_hidden(call)  # torch 2.14 is only about to hide the node
             memory = memory_of(tensor)
             last = memory.recent[-1][3] if memory and memory.recent else None
             since = last if last is not None and version < last < tensor._version else version
