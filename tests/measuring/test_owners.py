@@ -71,7 +71,9 @@ def test_an_array_that_is_resized_by_force_owns_the_storage_no_more(size):
         "    return a\na = grown()",
     ],
 )
-def test_an_array_can_be_resized(watched, cell):
+def test_an_array_can_be_resized(shell, watched, cell):
+    if not shell.run_cell(cell).success:
+        pytest.skip("NumPy refuses this unwatched too, as it may on Python 3.14")
     run = watched(cell)
     assert run.error is None and run.ns["a"].tolist() == [1] * 4 + [0] * 4
 
