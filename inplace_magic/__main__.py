@@ -217,7 +217,7 @@ def _run(
 
     session.start()
     try:
-        with ending_after(session.has_error) if fix else contextlib.nullcontext():
+        with ending_after(session.needs_repair) if fix else contextlib.nullcontext():
             program.execute()
     except HorizonReached:
         return SystemExit(1), ENDED_EARLY

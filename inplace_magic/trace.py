@@ -186,7 +186,7 @@ class Session:
         assert self._recorder is not None
         self._recorder.start(root)
 
-    def has_error(self) -> bool:
+    def needs_repair(self) -> bool:
         """Whether there is an error so far, or a gradient that may be wrong."""
         assert self._recorder is not None
         report = Report(recording := self._recorder.so_far(), diagnose(recording))

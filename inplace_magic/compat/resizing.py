@@ -43,7 +43,7 @@ def resize_lookups(code: CodeType) -> frozenset[int]:
 
 
 def keep_resize_unbound(frame: FrameType) -> None:
-    """Call it from the `opcode` event at one of `resize_lookups`."""
+    """Put a `partial` of `resize` on the stack, in the `opcode` event at a `resize_lookups`."""
     numpy = sys.modules.get("numpy")
     if numpy is None:
         return

@@ -48,7 +48,7 @@ def _words(address: int, count: int) -> list[int]:
 
 @cache
 def _context_comes_last() -> bool | None:
-    """None if the header is not laid out as expected."""
+    """Whether a header has its context after its deleter. None for an unknown layout."""
     storage = UntypedStorage(1, device="cpu")
     data, first, last = _words(storage._cdata, _HEADER_WORDS)[2:]
     if data != storage.data_ptr() or data not in (first, last):

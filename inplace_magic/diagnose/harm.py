@@ -19,7 +19,7 @@ _WHY_UNMEASURED = {
 
 
 def severity(harm: Harm) -> Severity:
-    """An error only if a gradient was measured to be wrong."""
+    """An error if a gradient was measured to be wrong, else a warning."""
     return Severity.ERROR if harm.is_measured else Severity.WARNING
 
 

@@ -22,7 +22,7 @@ ENDED_EARLY = (
 
 
 @contextlib.contextmanager
-def ending_after(has_error: Callable[[], bool]) -> Iterator[None]:
+def ending_after(needs_repair: Callable[[], bool]) -> Iterator[None]:
     """It raises `HorizonReached` only as a backward begins, when no file is half written."""
     owner, due, is_wrong = (os.getpid(), threading.get_ident()), time.monotonic(), False
 
@@ -33,7 +33,7 @@ def ending_after(has_error: Callable[[], bool]) -> Iterator[None]:
             if is_wrong:
                 raise HorizonReached
             with contextlib.suppress(Exception):  # a fault of ours shows when the run ends
-                is_wrong = has_error()
+                is_wrong = needs_repair()
             due = time.monotonic() + (GRACE_SECONDS if is_wrong else LOOK_EVERY_SECONDS)
         return engine(*args, **kwargs)
 

@@ -27,7 +27,7 @@ from .captured import keeping_captured
 
 
 class Meant(NamedTuple):
-    """What the run does besides, only for a fault that calls for it."""
+    """The reference run's extra measures, each taken only for a fault that calls for it."""
 
     copy_expansions: bool = False
     keep_captured: bool = False

@@ -88,7 +88,7 @@ def _attribute(doc: Document, place: Place) -> Iterator[Edit]:
 
 
 def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
-    """A lambda's defaults, or what `partial` or a function that makes the hook is given."""
+    """Edits that clone a hook's defaults, or the arguments of the call that makes it."""
     match arguments(doc.operation(place)):
         case [ast.Lambda(parameters)]:
             bound = [*parameters.defaults, *filter(None, parameters.kw_defaults)]

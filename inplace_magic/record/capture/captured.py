@@ -38,7 +38,7 @@ class Captured:
         self._nodes = nodes
 
     def by_function(self, call: Call, node: Node, live: LiveNode) -> None:
-        """A custom Function has been applied. Its plain `ctx` attributes are saves already."""
+        """Make saves of what a Function's backward can reach, beyond plain `ctx` attributes."""
         backward = backward_of(node)
         if not (is_users(backward) or live.name == MODULE_HOOK_NODE):
             return
@@ -50,7 +50,7 @@ class Captured:
             self._add(live, FUNCTION_SLOT, call.op.name, call.position, value)
 
     def by_hook(self, call: Call) -> None:
-        """`Tensor.register_hook` has returned."""
+        """Make saves of what the hook that `call` has registered can reach."""
         tensor, hook = call.args[0], (*call.args[1:], *call.kwargs.values())[0]
         node = tensor.grad_fn
         if node is None or not is_users(hook):  # a leaf's hook serves every later round too
@@ -66,13 +66,13 @@ class Captured:
             if _has(live, tensor):
                 continue
             if save := unchecked_save(slot, op, position, tensor, Bypass.CAPTURED):
-                save.is_captured, save.shown = True, live.shown
+                save.shown = live.shown
                 self._run.copies.guard(save, tensor, is_being_read=False)
                 live.saves += (save,)
 
 
 def tensors_within_reach(value: object) -> Iterator[Tensor]:
-    """Those under a value, other than gradients, which are meant to move on."""
+    """The tensors under a value, other than gradients, which are meant to move on."""
     for path, item, shape in islice(walk(value, Path("", ())), MAX_ITEMS):
         if shape is Shape.TENSOR and "grad" not in path.words:
             yield item

@@ -126,7 +126,7 @@ class TracedFrame(Frame):
             listener(self)
 
     def _trace_opcodes(self: Any) -> None:
-        """Until this statement ends."""
+        """Ask for `opcode` events until this statement ends."""
         self.native.f_trace_opcodes = True
         self.at_end.append(lambda frame: setattr(frame.native, "f_trace_opcodes", False))
 

@@ -21,6 +21,8 @@ from .visit import Visit
 
 
 class Measuring:
+    """Gives each backward a `RightPass`, and hands it the events that concern it."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._passes: dict[Backward, tuple[RightPass, LateReads]] = {}
@@ -56,7 +58,7 @@ class Measuring:
         return current[0].visits.get(live) if current and live else None
 
     def _before_call(self, call: Call) -> None:
-        """Only the user's code, or a library's, makes calls while backward runs."""
+        """Follow a call that a hook or a custom backward makes."""
         current, node = self._current(), running_node()
         if current is None or node is None or (live := live_node(node)) is None:
             return
@@ -95,7 +97,10 @@ class Measuring:
 
 
 def _is_suspect(live: LiveNode, copied: set[Save]) -> bool:
-    """A node takes no hook while it runs, so a Function of the user's is followed in any case."""
+    """Whether a node has a copied save, or is a Function of the user's.
+
+    A node takes no hook while it runs, so such a Function has to be followed from the start.
+    """
     return not copied.isdisjoint(live.saves) or bool(
         live.python_since and not is_built_in(live.name)
     )

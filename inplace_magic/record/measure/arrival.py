@@ -33,7 +33,7 @@ class Arrival:
         self.right = total
 
     def overwritten(self, before: Tensor, now: Tensor, cause: int) -> None:
-        """The real gradient was written while it waited."""
+        """Note that the real gradient was written while it waited."""
         self.real = now
         if self.right is None:
             self.right = Right(before, cause)

@@ -46,7 +46,7 @@ class Causes:
         return bit
 
     def add_unweighed(self, save: Save) -> int:
-        """For a save whose own part in a gradient's error cannot be told."""
+        """The bit for a save whose own part in a gradient's error cannot be told."""
         return self.add(save, save.culprit, _size_of_change(save))
 
     def reach(self, subject: Any, right: Right | None) -> None:
@@ -72,7 +72,7 @@ class Causes:
 
 
 def _size_of_change(save: Save) -> float:
-    """In units of rounding. Infinite unless every element is known to have barely moved."""
+    """How far a save has moved, in roundings. Infinite unless it is known to be slight."""
     old = save.old.values if save.old else None
     if old is None or save.holder is not None or save.is_stale or save.memory.may_vanish():
         return math.inf
@@ -84,8 +84,9 @@ def _size_of_change(save: Save) -> float:
 
 
 def _to_blame(spoiled: _Spoiled, strong: int) -> int:
-    """A change of the size of rounding is blamed only for an error that nothing else explains.
+    """The bits of the causes that answer for a spoiled gradient.
 
+    A change of the size of rounding is blamed only for an error that nothing else explains.
     On its way through a coarser dtype, such a change may grow to that dtype's rounding.
     """
     if spoiled.error is None:

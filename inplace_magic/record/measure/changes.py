@@ -28,7 +28,7 @@ def edges_reading(backward: Backward, live: LiveNode, save: Save) -> list[int]:
 def changed_saves(
     backward: Backward, live: LiveNode, recomputed: Recomputed, only_recomputed: bool = False
 ) -> list[Save]:
-    """Those that the node reads as it runs. For a checkpointed one, call it afterwards."""
+    """The changed saves that a node reads. For a checkpointed one, call it afterwards."""
     suspects = [
         save
         for save in live.saves
@@ -61,7 +61,7 @@ def old_values(save: Save) -> Tensor | None:
 
 
 def why_not_restorable(save: Save) -> Unmeasured | None:
-    """None if the old values can stand in for the save."""
+    """Why the old values cannot stand in for a save, or None if they can."""
     if save.is_replayed:
         return Unmeasured.RECOMPUTED
     if save.old is None:

@@ -33,7 +33,7 @@ class LateReads:
         self._found: set[tuple[LiveNode, Memory]] = set()
 
     def of(self, call: Call, node: object, live: LiveNode) -> list[Save]:
-        """A save for each such tensor that a call reads."""
+        """A save for each input of a call that was written after `node` was made."""
         is_users = call.position.clock > self._backward.position.clock
         if not is_users or live.name == REENTRANT_NODE:
             return []
@@ -61,7 +61,7 @@ class LateReads:
 
     @cached_property
     def _latest_uses(self) -> dict[LiveNode | None, Position]:
-        """A leaf's node may outlive a round, so the leaf's last use stands for its making."""
+        """Where each node was last used. That stands for the making of a long-lived leaf's."""
         placed = [(live.position, live) for live in self._backward.executed if live.position]
         placed.sort(key=lambda pair: pair[0].clock)
         return {parent: position for position, live in placed for parent in live.parents}
@@ -73,8 +73,8 @@ class LateReads:
             return []
         storage = save.memory.storage()
         start, end = region_of(tensor).byte_range()
-        save.is_captured, save.listening, save.shown = True, False, live.shown
+        save.listening, save.shown = False, live.shown
         save.may_be_unwritten = storage is None or end - start < storage.nbytes()
         save.unnoticed = ((self._run.describe.past_write(write, save.memory, tensor), None),)
-        save.slipped_by = Bypass.CAPTURED
+        save.slipped_by = save.bypass
         return [save]

@@ -173,7 +173,7 @@ class RightPass:
         self.visits.clear()
 
     def _reach_returned(self, result: Any) -> None:
-        """`autograd.grad` takes a gradient from a node's input, without running that node."""
+        """Note the gradients that `autograd.grad` took from nodes that it did not run."""
         backward = self._backward
         for live in (self._arrivals.keys() | self.visits.keys()) - self._done:
             if self.visit(live).taint and live not in backward.wanted:

@@ -46,7 +46,7 @@ class Shadow:
         self._first_serial = next_serial()
 
     def give(self, tensor: Tensor, right: Right | None = None) -> None:
-        """The code gets this tensor from autograd."""
+        """Note a tensor that the code gets from autograd."""
         self._given.add(memory_of(tensor))
         if right is not None:
             values = None if right.values is None else right.values.clone()  # it may be written
@@ -57,7 +57,7 @@ class Shadow:
         return id(tensor) in self._made
 
     def right_of(self, tensor: Tensor) -> Right | None:
-        """None if the tensor is right as it is."""
+        """A tensor's right values, or None if it is right as it is."""
         memory = memory_of(tensor)
         if self._diverged is not None:
             return self._diverged
@@ -82,7 +82,7 @@ class Shadow:
         return memory is None or (memory.origin is None and memory.serial > self._first_serial)
 
     def right_of_result(self, result: Tensor) -> Right | None:
-        """The engine may have summed or cast what a Function returned."""
+        """`right_of` a Function's result, which the engine may have summed or cast."""
         if id(result) in self._twins or self.has_made(result) or self.taint is None:
             return self.right_of(result)
         known = [*(tensor for tensor, _ in self._twins.values()), *self._made.values()]

@@ -72,7 +72,7 @@ class Visit:
         self._late.add(save)
 
     def note_recomputed(self, holder: Any, tensor: Tensor) -> None:
-        """Only the first unpacking counts. A later one is ours, and may give the old values."""
+        """Keep what a holder first unpacks to. A later unpacking is ours, with old values."""
         self._recomputed.setdefault(id(holder), (holder, tensor))
         if self._shadow is not None:
             self._shadow.give(tensor)

@@ -21,7 +21,7 @@ _MULTIPLIERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)  # odd, so multiplying l
 
 
 def checksum(tensor: Tensor) -> Checksum:
-    """Equal for tensors with the same bits and the same order of strides."""
+    """A digest that is equal for tensors with the same bits and order of strides."""
     in_memory_order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
     tensor = tensor.detach().permute(in_memory_order)
     parts = chunks(tensor.view(-1) if tensor.is_contiguous() else tensor, _CHUNK)

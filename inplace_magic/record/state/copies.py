@@ -133,7 +133,7 @@ class Copies:
 
 
 def _is_as_it_was(save: Save, old: Copy, now: Tensor) -> bool:
-    """False also where looking would wait for a device, or could crash."""
+    """Whether a save is unchanged. False where looking would wait for a device, or crash."""
     if save.unnoticed or not now.is_cpu or save.memory.may_vanish():
         return False
     return not differs(old, now)

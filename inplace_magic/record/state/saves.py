@@ -56,9 +56,6 @@ class Save:
     is_sparse = False  # the values of a sparse tensor
     is_guarded = False  # copied as it was saved, since code outside torch can write it
     is_polled = False
-    is_captured = (
-        False  # only within reach of Python code that backward runs, which may not read it
-    )
     may_be_unwritten = False  # only some other part of its memory is sure to be
     is_ignored = False  # backward never reads its values
     is_replayed = False  # an input of a checkpointed block, read again when it is recomputed
@@ -109,6 +106,11 @@ class Save:
         if self.probe is None or self.probe._version == self.version:
             return False
         return self.wrapper is None or self.wrapper[0]._version != self.wrapper[1]
+
+    @property
+    def is_captured(self) -> bool:
+        """Whether it is only within reach of the user's backward code, which may not read it."""
+        return self.bypass is Bypass.CAPTURED
 
     @property
     def culprit(self) -> Location | None:

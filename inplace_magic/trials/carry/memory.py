@@ -65,7 +65,7 @@ def write(holders: list[Any], file: IO[bytes]) -> list[Block]:
 
 
 def _write_through_kernel(descriptor: int, contents: Any) -> None:
-    """Raises `OSError` on a mapping that is gone, where a buffered write would kill the process."""
+    """Write unbuffered, so that a mapping that is gone raises `OSError` and does not crash."""
     rest = memoryview(contents)
     while rest:
         rest = rest[os.write(descriptor, rest) :]

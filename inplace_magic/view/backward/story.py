@@ -62,7 +62,7 @@ def _share(ratio: float) -> str:
 
 
 def _difference(right: Gradient) -> str | None:
-    """Two large tensors can have one norm, and still be far apart."""
+    """The size of a large gradient's error, in words. Two norms alone can hide it."""
     if right.values or right.difference is None or not math.isfinite(right.difference):
         return None
     text = f"the difference has norm {numbers.number(right.difference)}"
