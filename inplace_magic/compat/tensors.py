@@ -104,6 +104,19 @@ def _emptied(probe: Tensor) -> Tensor | None:
     return probe
 
 
+def storage_address(tensor: Tensor) -> int | None:
+    """Where a plain tensor's storage starts. None if it has no memory of its own.
+
+    Use it for a gradient on its way through backward. `untyped_storage()` would leave a second
+    reference to the storage, and the engine would then stop adding into it in place.
+    """
+    tensor = innermost(tensor)
+    if tensor.is_nested or tensor.layout is not torch.strided or not is_ordinary(type(tensor)):
+        return None
+    start = tensor.data_ptr()
+    return start - int(tensor.storage_offset()) * tensor.element_size() if start else None
+
+
 def version_of(tensor: Tensor) -> int | None:
     try:
         return (innermost(tensor) if is_wrapped(tensor) else tensor)._version

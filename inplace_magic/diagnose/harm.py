@@ -18,6 +18,16 @@ _WHY_UNMEASURED = {
 }
 
 
+def _worst_first(harm: Harm) -> list[tuple[str, float | None]]:
+    """Each gradient and its error. Those that differ only by rounding go by name."""
+
+    def rank(item: tuple[str, float | None]) -> tuple[float, str]:
+        name, error = item
+        return (math.inf, "") if error is None else (-float(f"{error:.4g}"), name)
+
+    return sorted(harm.off_by.items(), key=rank)
+
+
 def severity(harm: Harm) -> Severity:
     """An error if a gradient was measured to be wrong, else a warning."""
     return Severity.ERROR if harm.is_measured else Severity.WARNING
@@ -25,7 +35,7 @@ def severity(harm: Harm) -> Severity:
 
 def consequence(harm: Harm) -> str:
     """The end of a headline, such as "the gradient of `w` is wrong"."""
-    hit = [name for name, error in harm.off_by.items() if error or not harm.is_measured]
+    hit = [name for name, error in _worst_first(harm) if error or not harm.is_measured]
     named = [name for name in hit if name not in harm.unnamed]
     is_plural = len(hit) > 1
     verb = "may be" if not harm.is_measured else "are" if is_plural else "is"
@@ -36,7 +46,7 @@ def consequence(harm: Harm) -> str:
 
 def remark(harm: Harm) -> str:
     """How far off the worst gradient is, or why that is not known."""
-    name, error = next(iter(harm.off_by.items()))
+    name, error = _worst_first(harm)[0]
     if error is None:
         why = _WHY_UNMEASURED[harm.why_unmeasured or Unmeasured.OPAQUE]
         return f"could not measure how far off the gradient is: {why}"
@@ -48,7 +58,7 @@ def remark(harm: Harm) -> str:
 
 def table(harm: Harm) -> tuple[tuple[str, ...], ...]:
     """Each gradient and how far off it is, worst first. One gradient needs no table."""
-    items = list(harm.off_by.items())
+    items = _worst_first(harm)
     if len(items) < 2 or not harm.is_measured:
         return ()
     shown = items if len(items) <= MAX_ROWS else items[: MAX_ROWS - 1]

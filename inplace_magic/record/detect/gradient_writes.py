@@ -24,13 +24,13 @@ from ...compat.nodes import (
     running_node,
     sequence_nr,
 )
-from ...compat.tensors import has_hooks
+from ...compat.tensors import has_hooks, storage_address
 from ...evidence import GradientWrite, GraphPoint, Harm, Write
 from ...model import Region
 from ..program.frames import Frame
 from ..state.calls import Backward, Call, Target
 from ..state.distance import distance
-from ..state.memory import Memory, memory_of, region_of
+from ..state.memory import region_of
 from ..state.run import Run
 from ..state.saves import LiveNode, live_node
 
@@ -57,7 +57,7 @@ class _Pass:
         self._hooked: set[LiveNode] = set()
         self._started: set[LiveNode] = set()
         self._senders: dict[LiveNode, list[tuple[int, int]]] | None = None
-        self.shared: dict[Memory, list[_Delivery]] = {}
+        self.shared: dict[int | None, list[_Delivery]] = {}  # by the address of the storage
         self.hit: list[_Delivery] = []
         forks = {n for n in backward.executed if len(n.parents) - n.parents.count(None) > 1}
         for node, live in backward.nodes(forks):
@@ -72,24 +72,23 @@ class _Pass:
     def _after_node(
         self, node: Node, live: LiveNode, outgoing: Sequence[Tensor | None], incoming: object
     ) -> None:
-        sent: dict[Memory, list[tuple[Node, LiveNode, int, Tensor]]] = {}
+        sent: dict[int, list[tuple[Node, LiveNode, int, Tensor]]] = {}
         edges = zip(node.next_functions, live.parents, outgoing, strict=False)
         for (parent, index), receiver, gradient in edges:
             if gradient is not None and receiver and self._backward.needs(receiver):
                 # After a broadcast, the engine sums it into a tensor of its own.
-                if (memory := memory_of(gradient)) and [*gradient.shape] == input_shape(
-                    parent, index
-                ):
-                    sent.setdefault(memory, []).append((parent, receiver, index, gradient))
-        for memory, found in sent.items():
-            known = self.shared.get(memory)
-            if known is None and len(found) < 2:
+                address = storage_address(gradient)
+                if address and [*gradient.shape] == input_shape(parent, index):
+                    sent.setdefault(address, []).append((parent, receiver, index, gradient))
+        for address, found in sent.items():
+            arrived = [d for d in self.shared.get(address, ()) if d.receiver is live]
+            if len(found) < 2 and not arrived:
                 continue
-            fork = next((d.fork for d in known or () if d.receiver is live), live)
+            fork = arrived[0].fork if arrived else live
             for parent, receiver, index, gradient in found:
                 maker = live if len(found) > 1 else fork
                 delivery = _Delivery(maker, receiver, index, region_of(gradient), gradient.dtype)
-                self.shared.setdefault(memory, []).append(delivery)
+                self.shared.setdefault(address, []).append(delivery)
                 started = partial(self._note_start, receiver)
                 self._backward.handles.append(parent.register_prehook(started))
                 self._follow(parent, receiver)
@@ -97,16 +96,17 @@ class _Pass:
     def _note_start(self, live: LiveNode, incoming: object) -> None:
         self._started.add(live)
 
-    def waiting_on(self, memory: Memory, region: Region) -> list[_Delivery]:
+    def waiting_on(self, tensor: Tensor) -> list[_Delivery]:
+        """The deliveries that a write to `tensor` would reach before their node has run."""
         node = running_node()
         running = node and live_node(node)
         return [
             delivery
-            for delivery in self.shared[memory]
+            for delivery in self.shared.get(storage_address(tensor), ())
             if running
             and delivery.receiver is not running
             and delivery.receiver not in self._started
-            and delivery.region.may_overlap(region)
+            and delivery.region.may_overlap(region_of(tensor))
             and not self._is_summed(delivery, running)
         ]
 
@@ -163,9 +163,9 @@ class GradientWrites:
 
     def _before_write(self, call: Call, target: Target) -> None:
         current, memory, self._endangered = self._current(), target.memory, []
-        if current is None or memory is None or memory not in current.shared or call.op.sets:
+        if current is None or memory is None or call.op.sets:
             return
-        self._endangered = current.waiting_on(memory, region_of(target.tensor))
+        self._endangered = current.waiting_on(target.tensor)
         with unobserved():
             for delivery in self._endangered:
                 if delivery.old is None:
