@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bundle examples screenshots benchmark real-models matrix install-check
+.PHONY: demo test quick expected lint bundle examples screenshots benchmark real-models matrix install-check
 
 demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findings cite
 	$(BIN)/jupyter trust examples/*.ipynb
@@ -12,6 +12,13 @@ demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findi
 test: $(READY)
 	$(BIN)/python -m compileall -q inplace_magic  # many tests start a Python of their own
 	$(BIN)/pytest -n 2 --dist worksteal
+
+quick: $(READY)  ## The tests that start no browser, kernel or other process
+	$(BIN)/pytest -q -n 2 tests/test_layers.py tests/test_cases.py \
+		-k "layers or (stored_ones and not compile_standardise_input)"  # inductor starts a compiler
+
+expected: $(READY)  ## Store the cards that the example cells get now
+	$(BIN)/pytest -q tests/test_cases.py -k stored_ones --store-cards
 
 lint: $(READY) js/node_modules
 	$(BIN)/ruff check .

@@ -20,6 +20,10 @@ settings.load_profile("seeded")
 IMPORTS = "import torch; from torch import nn; import torch.nn.functional as F; import numpy as np"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--store-cards", action="store_true", help="see tests/stored_cards.py")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _strict():
     """A fault in our own code fails the test, where a user would get an incomplete trace."""

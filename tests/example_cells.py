@@ -1,8 +1,10 @@
-"""Reads the cells in tests/cases, and runs them plain or watched."""
+"""Reads the cells in tests/cases, and runs them plain or watched. Its README has the format."""
 
+import gc
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import pytest
@@ -11,19 +13,53 @@ import torch
 from .conftest import reset
 
 FOLDER = Path(__file__).parent / "cases"
-NOTE_IS_ENOUGH = ("argument-write", "alias-write", "kept-history", "any")
+SEVERITIES = ("error", "warning", "note")
+_HEADER = re.compile(r"# (clean|error|warning|note|after|cured|try|fix|card)(?:: (.*))?\n")
+_MARKS = re.compile(r" +# ((?:@[\w:-]+ ?)+)$", re.MULTILINE)
 
 
 @dataclass
 class Case:
     path: Path
-    kind: str
-    cells: list  # only the last is watched
-    marks: dict  # role -> the (cell, line) pairs that will do, the magic being line 1
+    header: dict
+    marked: list  # the cells with their marks. Only the last is watched
+
+    @property
+    def name(self):
+        return self.path.stem
+
+    @property
+    def cells(self):
+        return [_MARKS.sub("", cell) for cell in self.marked]
+
+    @property
+    def is_clean(self):
+        return "clean" in self.header
 
     @property
     def twin(self):
-        return read(self.path.with_suffix(".fixed.py"))
+        path = self.path.with_suffix(".fixed.py")
+        return read(path) if path.exists() else None
+
+    @property
+    def marks(self):
+        """The (cell, line) pairs that bear each mark, the magic being line 1."""
+        marks = {}
+        for index, cell in enumerate(self.marked):
+            first = 2 if index == len(self.marked) - 1 else 1
+            for number, text in enumerate(cell.splitlines(), first):
+                if found := _MARKS.search(text):
+                    for mark in found[1].split():
+                        marks.setdefault(mark[1:], set()).add((index, number))
+        return marks
+
+
+class Said(NamedTuple):
+    """A finding, as a case names it."""
+
+    severity: str
+    kind: str
+    write: tuple | None
 
 
 @dataclass
@@ -39,41 +75,44 @@ class Outcome:
 
     @property
     def result(self):
-        return torch.tensor(self.tensors["result"][0], dtype=torch.float64)
+        return self.tensors["result"][0].double()
 
-    def matching(self, case):
-        def place(location):
-            is_ours = location is not None and location.cell in self.labels
-            return (self.labels.index(location.cell), location.lineno) if is_ours else None
+    def place(self, location):
+        if location is None or location.cell not in self.labels:
+            return None
+        return self.labels.index(location.cell), location.lineno
 
-        return [
-            finding
-            for finding in (self.trace.findings if case.kind in NOTE_IS_ENOUGH else self.alarms)
-            if case.kind in (finding.kind, "any")
-            and all(place(getattr(finding, role)) in at for role, at in case.marks.items())
-        ]
+    def said(self, finding):
+        return Said(str(finding.severity), str(finding.kind), self.place(finding.write))
+
+    def main_finding(self, case):
+        """The finding that the case's header and marks describe, or None."""
+        marks = {role: at for role, at in case.marks.items() if ":" not in role}
+        for finding in self.trace.findings:
+            if case.header.get(finding.severity) == finding.kind:
+                if all(self.place(getattr(finding, role)) in at for role, at in marks.items()):
+                    return finding
+        return None
 
     def repaired(self, case, fix):
         return [fix.sources.get(*pair) for pair in zip(self.labels, case.cells, strict=True)]
 
 
 def read(path):
-    header, _, body = path.read_text().partition("\n")
-    cells, marks = body.split("\n# %%\n"), {}
-    for index, cell in enumerate(cells):
-        for number, text in enumerate(cell.splitlines(), 1 + (index == len(cells) - 1)):
-            for role in re.findall(r"@(saved|write|raised)\b", text):
-                marks.setdefault(role, set()).add((index, number))
-    cells = [re.sub(r"(?m) +# (@\w+ ?)+$", "", cell).rstrip("\n") + "\n" for cell in cells]
-    return Case(path, header.split()[-1], cells, marks)
+    text, header = path.read_text(encoding="utf-8"), {}
+    while line := _HEADER.match(text):
+        header[line[1]], text = line[2], text[line.end() :]
+    return Case(path, header, [cell.rstrip("\n") + "\n" for cell in text.split("\n# %%\n")])
 
 
-def cases_in(*folders):
-    return [read(path) for name in folders for path in sorted((FOLDER / name).glob("*.py"))]
+CASES = {path.stem: read(path) for path in sorted(FOLDER.glob("*/*.py"))}
+TRAINING = (FOLDER / "training.py").read_text(encoding="utf-8")
 
 
 def each(cases):
-    return pytest.mark.parametrize("case", cases, ids=[case.path.stem for case in cases])
+    return pytest.mark.parametrize(
+        "case", [pytest.param(case, id=f"{case.path.parent.name}/{case.name}") for case in cases]
+    )
 
 
 def tensors(namespace):
@@ -86,20 +125,29 @@ def tensors(namespace):
     leaves = {n: t for n, t in found.items() if t._base is None and t.is_leaf}
     found |= {f"{n}.grad": leaf.grad for n, leaf in leaves.items() if leaf.grad is not None}
     return {
-        name: (tensor.data.to_dense().tolist(), tensor.is_inference() or tensor._version)
+        name: (tensor.data.to_dense().clone(), tensor.is_inference() or tensor._version)
         for name, tensor in found.items()
     }
 
 
-def run(shell, cells, options=None):
-    """In an empty namespace. With `options`, even empty ones, the last cell is watched."""
-    reset(shell)
+def run(shell, case, options=None, cells=None):
+    """Run a case, or other `cells` in its place, in an empty namespace.
+
+    With `options`, even empty ones, the last cell is watched.
+    """
+    with mock.patch.object(gc, "collect"):  # it takes longer than most cells
+        reset(shell)
     torch.manual_seed(0)
+    if "after" in case.header:
+        shell.run_cell(TRAINING, silent=True)
+    cells = cells or case.cells
     if options is not None:
         cells = [*cells[:-1], f"%%autograd_watch -o trace --view none {options}\n{cells[-1]}"]
-    # Drawing a traceback takes longer than most cells, and nothing here reads one.
+    # So does drawing a traceback, and nothing here reads one.
     with mock.patch.object(shell.InteractiveTB, "structured_traceback", return_value=[]):
         results = [shell.run_cell(cell, store_history=True) for cell in cells]
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
     errors = [e for r in results for e in (r.error_before_exec, r.error_in_exec) if e is not None]
     if errors and isinstance(errors[0], AssertionError):
         raise errors[0]

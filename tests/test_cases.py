@@ -1,54 +1,110 @@
-"""Every example cell: watching changes nothing, the finding is exact, and the repair works."""
+"""Every example cell: watching changes nothing, the findings are exact, and the repair works."""
 
 from functools import partial
 
 import pytest
 import torch
 
-from .example_cells import FOLDER, cases_in, each, run
+from . import stored_cards
+from .example_cells import CASES, Said, each, run
 
-SUBFOLDERS = sorted(path.name for path in FOLDER.glob("[a-z]*/"))
-WITH_A_TRUE_NOTE = ("clean_dead_branch", "helper_shares_callers_name.fixed")
+pytestmark = pytest.mark.filterwarnings("ignore")
+FAULTY = [case for case in CASES.values() if not case.is_clean]
 
 
 @pytest.fixture(autouse=True)
-def _quick_and_tidy(case, monkeypatch):
-    if case.path.stem != "compile_standardise_input":  # only inductor has that fault
+def _without_inductor(case, monkeypatch):
+    if case.name != "compile_standardise_input":  # only inductor has that fault
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
-    yield
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
 
 
-@each(cases_in(".", *SUBFOLDERS))
-def test_same_result_and_exact_finding(shell, case):
-    plain = run(shell, case.cells)
-    for max_steps in (0, 300):
-        shell.run_line_magic("config", f"AutogradWatch.max_steps = {max_steps}")
-        watched = run(shell, case.cells, "")
-        assert repr((watched.error, watched.tensors)) == repr((plain.error, plain.tensors))
-        if case.kind == "clean":
-            assert watched.alarms == []
-            assert not watched.trace.findings or case.path.stem in WITH_A_TRUE_NOTE
-        else:
-            assert watched.matching(case), str(watched.trace)
-            assert len(watched.alarms) <= (1 if case.path.parent == FOLDER else 4)
-    for finding in watched.trace.findings[:1]:
-        assert finding.headline in str(watched.trace)
-        assert "</svg>" in watched.trace.to_html()
-        assert finding.kind in watched.trace.to_json()
+def check_against_plain_run(shell, case, options=""):
+    plain, watched = run(shell, case), run(shell, case, options)
+    assert watched.error == plain.error
+    assert watched.tensors.keys() == plain.tensors.keys()
+    for name, (values, version) in plain.tensors.items():
+        assert watched.tensors[name][1] == version, name
+        assert torch.equal(watched.tensors[name][0].nan_to_num(), values.nan_to_num()), name
+    main = watched.main_finding(case)
+    assert case.is_clean or main, str(watched.trace)
+    others = [watched.said(finding) for finding in watched.trace.findings if finding is not main]
+    marked = [
+        Said(*mark.split(":"), place)
+        for mark, places in case.marks.items()
+        if ":" in mark
+        for place in places
+    ]
+    assert sorted(others, key=str) == sorted(marked, key=str), str(watched.trace)
+    return watched, main
 
 
-@each([case for case in cases_in(".") if case.kind != "clean"])
+def check_cured(shell, case, cells):
+    repaired = run(shell, case, "", cells)
+    assert not repaired.error and repaired.alarms == [], "".join(cells)
+    return repaired
+
+
+def check_against_twin(shell, case, repaired):
+    if case.twin and "result" in repaired.tensors:
+        twin = run(shell, case.twin)
+        torch.testing.assert_close(repaired.result, twin.result, rtol=1e-4, atol=1e-6)
+
+
+def check_against_run_as_meant(shell, case, repaired):
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t):
+        meant = run(shell, case)
+    assert not meant.error
+    for name, (values, _) in meant.tensors.items():
+        assert torch.allclose(repaired.tensors[name][0].double(), values.double(), atol=1e-5), name
+
+
+@each(CASES.values())
+def test_the_result_is_the_plain_one_and_the_cards_are_the_stored_ones(shell, case, request):
+    watched, _ = check_against_plain_run(shell, case)
+    text = "" if "card" in case.header else stored_cards.text_of(watched)
+    if request.config.getoption("--store-cards"):
+        stored_cards.store(case, text)
+    elif stored_cards.IS_COMPARABLE:
+        assert text == stored_cards.stored_in(case.path.parent).get(case.name, "")
+
+
+@each(case for case in CASES.values() if case.is_clean)
+def test_correct_code_stays_clean_with_no_step_kept(shell, case):
+    shell.run_line_magic("config", "AutogradWatch.max_steps = 0")
+    check_against_plain_run(shell, case)
+
+
+@each(FAULTY)
+def test_following_the_card_cures_it_with_no_step_kept(shell, case):
+    shell.run_line_magic("config", "AutogradWatch.max_steps = 0")
+    watched, finding = check_against_plain_run(shell, case)
+    assert case.header.get("try", "") in finding.suggestion
+    if finding.proposal is None:
+        assert "cured" not in case.header, finding.message
+        return
+    assert finding.suggestion.startswith(finding.proposal.description)
+    repaired = check_cured(shell, case, watched.repaired(case, finding.proposal))
+    if case.header.get("cured") == "as meant":
+        check_against_run_as_meant(shell, case, repaired)
+    elif "cured" in case.header:
+        assert repaired.trace.findings == []
+        assert eval(case.header["cured"], shell.user_ns), finding.proposal.cell
+    check_against_twin(shell, case, repaired)
+
+
+@each(case for case in FAULTY if case.twin)
+def test_every_view_shows_the_finding(shell, case):
+    trace = run(shell, case, "").trace
+    assert trace.findings[0].headline in str(trace)
+    assert "</svg>" in trace.to_html()
+    assert trace.findings[0].kind in trace.to_json()
+
+
+@each(case for case in FAULTY if "fix" in case.header)
 def test_verified_repairs_work(shell, case):
-    plain = run(shell, case.cells)
-    watched = run(shell, case.cells, "--fix")
-    assert (watched.error, watched.tensors) == (plain.error, plain.tensors)
-    fixes = [fix for finding in watched.matching(case) for fix in finding.fixes if fix.verified]
+    watched, finding = check_against_plain_run(shell, case, "--fix")
+    fixes = [fix for fix in finding.fixes if fix.verified]
     assert fixes, str(watched.trace)
-    twin = run(shell, case.twin.cells)
-    for fix in fixes:
-        repaired = run(shell, watched.repaired(case, fix), "")
-        assert not repaired.error and repaired.alarms == []
-        if "result" in twin.tensors and fix is fixes[0]:
-            torch.testing.assert_close(repaired.result, twin.result, rtol=1e-4, atol=1e-6)
+    check_against_twin(shell, case, check_cured(shell, case, watched.repaired(case, fixes[0])))
+    for fix in fixes[1:]:
+        check_cured(shell, case, watched.repaired(case, fix))

@@ -1,10 +1,11 @@
 """`--fix`: a repair is verified only by running it, and trials leave the kernel alone."""
 
 import random
-from pathlib import Path
 
 import pytest
 import torch
+
+from .example_cells import CASES
 
 FIX = "--view none --fix"
 X = "x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)\n"
@@ -56,15 +57,15 @@ def test_a_write_that_spoils_two_saves_gets_a_copy_at_each(watched):
 @pytest.mark.parametrize(
     "name",
     [
-        "kinds/history_running_mean",
-        "kinds/vmap_fills_plain_buffer",
-        "kinds/lost_dropped_clamp",
-        "reach/thread_expert_outputs",
-        "reach/func_grad_masks_probabilities",
+        "history_running_mean",
+        "vmap_fills_plain_buffer",
+        "lost_dropped_clamp",
+        "thread_expert_outputs",
+        "func_grad_masks_probabilities",
     ],
 )
 def test_repairs_of_values_graphs_threads_and_transforms_are_verified(watched, name):
-    cell = (Path(__file__).parent / "cases" / f"{name}.py").read_text()
+    (cell,) = CASES[name].cells
     assert watched(cell, FIX).trace.findings[0].proposal.verified
 
 

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 import inplace_magic
 from inplace_magic.view.payload import payload
 
-from .table import PRELUDE, rows
+from ..example_cells import CASES, TRAINING
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-FAULTS = {row.name: row for row in rows("faults.txt")}
 ACROSS_CELLS = {
     "rebound": (
         "rebound-parameter",
@@ -57,7 +56,7 @@ ACROSS_CELLS = {
 
 @pytest.fixture(autouse=True)
 def _prelude(shell):
-    shell.run_cell(PRELUDE, silent=True)
+    shell.run_cell(TRAINING, silent=True)
 
 
 @pytest.mark.parametrize("name", ACROSS_CELLS)
@@ -78,7 +77,7 @@ def test_a_replacement_that_was_not_watched_is_told_without_a_line(shell, watche
 
 
 def test_old_and_new_stand_side_by_side(watched):
-    finding = watched(FAULTS["argument_rebound"].cell).finding
+    finding = watched(CASES["argument_rebound"].cells[0]).finding
     table = {label: cells for label, *cells in finding.table}
     assert table["held by"] == ["`w`", "only `p`"]
     assert table["values"] == ["[0.5, 0.5, 0.5]", "[0, 0, 0]"]
@@ -93,7 +92,7 @@ def test_the_growth_of_the_graph_is_counted(watched):
 
 
 def test_the_other_path_is_measured(watched):
-    finding = watched(FAULTS["hook_on_a_leaf"].cell).finding
+    finding = watched(CASES["hook_on_a_leaf"].cells[0]).finding
     assert "`net.0.weight`" in finding.headline and "off by 200%" in finding.message
 
 
@@ -103,7 +102,7 @@ def test_the_other_path_is_measured(watched):
     "total_never_reset hook_on_a_leaf scored_under_autocast broadcast_grows".split(),
 )
 def test_the_graph_and_the_table_mark_it(watched, name):
-    trace = watched(FAULTS[name].cell).trace
+    trace = watched(CASES[name].cells[0]).trace
     assert "faulty" in trace.to_dot()
     data = payload(trace._report, trace._drawing)
     assert any("flag" in row for row in data["steps"][data["start"]]["rows"])
@@ -112,7 +111,7 @@ def test_the_graph_and_the_table_mark_it(watched, name):
 def test_no_tensor_is_kept_alive(shell, watched):
     storages = [weakref.ref(shell.user_ns[name].untyped_storage()) for name in ("w", "t")]
     for name in ("rows_then_columns", "losses_logged_into_a_tensor", "guarded_update"):
-        watched(FAULTS[name].cell)
+        watched(CASES[name].cells[0])
     shell.reset(new_session=False)
     gc.collect()
     assert [storage() for storage in storages] == [None, None]

@@ -7,7 +7,7 @@ import torch
 
 from inplace_magic.edits.forms import NO_OUT_OF_PLACE_FORM
 
-from ..example_cells import FOLDER, read
+from ..example_cells import CASES
 from ..example_cells import run as run_cells
 
 X = "x = torch.rand(3, 3, requires_grad=True)\n"
@@ -129,7 +129,7 @@ WORDS = {
 
 @pytest.mark.parametrize("name", WORDS)
 def test_the_words_suit_where_the_write_ran(shell, name):
-    message = run_cells(shell, read(FOLDER / "reach" / f"{name}.py").cells, "").alarms[0].message
+    message = run_cells(shell, CASES[name], "").alarms[0].message
     assert [part for part in WORDS[name] if part not in message] == []
     assert "watch th" not in message
 

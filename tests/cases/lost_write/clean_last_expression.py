@@ -1,0 +1,3 @@
+# clean
+# after: training
+t.add(1)

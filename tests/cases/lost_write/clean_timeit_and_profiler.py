@@ -1,0 +1,8 @@
+# clean
+# after: training
+def work():
+    t.sqrt()
+timeit.timeit(work, number=1)
+from torch.utils.flop_counter import FlopCounterMode
+with FlopCounterMode(display=False):
+    torch.addmm(X, X, torch.eye(3))

@@ -1,0 +1,5 @@
+# clean
+# after: training
+for _ in range(3):
+    torch.tanh(t)
+done = True

@@ -1,0 +1,5 @@
+# warning: lost-write
+# after: training
+# cured: X.min() == 0
+F.relu(X)  # @write
+total = X.sum()

@@ -1,0 +1,6 @@
+# clean
+# after: training
+for _ in range(3):
+    (X @ w).square().mean().backward()
+    w = w - 0.1 * w.grad
+    w.retain_grad()

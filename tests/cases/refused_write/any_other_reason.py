@@ -1,0 +1,3 @@
+# error: refused-write
+# after: training
+t.long().normal_()  # @write

@@ -1,0 +1,9 @@
+# error: saved-overwritten
+# fix: verified
+# Shift the result of an exponential before summing it.
+import torch
+
+x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+y = x.exp()  # @saved
+y += 1  # @write
+y.sum().backward()  # @raised

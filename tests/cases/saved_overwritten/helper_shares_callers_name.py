@@ -1,0 +1,14 @@
+# error: saved-overwritten
+# Add a bias in a helper.
+import torch
+
+torch.manual_seed(0)
+def add_bias(hidden, bias):
+    hidden += bias  # @write
+
+x = torch.tensor([0.5, -1.0, 2.0], requires_grad=True)
+bias = torch.ones(3, requires_grad=True)
+hidden = torch.tanh(x)  # @saved
+add_bias(hidden, bias)
+hidden.square().sum().backward()  # @raised
+result = x.grad

@@ -1,0 +1,16 @@
+# clean
+# Decay the weights through a raw handle, and put one backward off by a step.
+import torch
+
+torch.manual_seed(0)
+weights = torch.ones(4, requires_grad=True)
+raw = weights.data
+# %%
+for step in range(602):
+    weights.grad = None
+    if step != 601:
+        loss = weights.clone().square().sum()
+    if step != 600:
+        loss.backward()
+    raw.fill_(0.5 if step == 600 else 1.0)
+result = weights.grad

@@ -1,0 +1,5 @@
+# clean
+# after: training
+for _ in range(3):
+    with torch.autocast("cpu"):
+        fit(steps=1)

@@ -1,0 +1,4 @@
+# clean
+# after: training
+with torch.autocast("cpu", cache_enabled=False):
+    fit()
