@@ -40,12 +40,12 @@ def __dir__() -> list[str]:
 
 # The magic is imported on demand, so that scripts do not pay for importing IPython.
 def load_ipython_extension(shell: Any) -> None:
-    from .magic import load
+    from .notebook.magic import load
 
     load(shell)
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    from .magic import unload
+    from .notebook.magic import unload
 
     unload(shell)

@@ -56,7 +56,7 @@ class Harm:
         return any(error is not None for error in self.off_by.values())
 
 
-class Outcome(StrEnum):
+class Staleness(StrEnum):
     """What became of a stale saved tensor."""
 
     RAISED = "raised"
@@ -98,7 +98,7 @@ class Holder(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Scene:
+class Holders:
     """The user's variables at the moment of a write."""
 
     roles: Mapping[Location, Mapping[str, Role]] = field(default_factory=dict)  # by statement
@@ -123,7 +123,7 @@ class Write:
     node: int | None = None
     grad_enabled: bool = True
     compiled: str | None = None  # the compiled function inside which it happened
-    scene: Scene = field(default=Scene(), compare=False, repr=False)
+    scene: Holders = field(default=Holders(), compare=False, repr=False)
     promotes: bool = False  # out of place, its result would have another dtype
     has_grad: bool = False  # the written leaf had a `.grad`
     in_backward: bool = False
@@ -140,7 +140,7 @@ class Saved:
     version: int | None
     shape: tuple[int, ...]
     node: int | None = None
-    scene: Scene = field(default=Scene(), compare=False, repr=False)  # its roles only
+    scene: Holders = field(default=Holders(), compare=False, repr=False)  # its roles only
     by_write: bool = False  # the op that saved it wrote it too
     modules_deep: int = 0  # how many modules its line had entered
 
@@ -159,7 +159,7 @@ class StaleSave:
     saved: Saved
     writes: tuple[Write, ...]
     version: int | None
-    outcome: Outcome
+    outcome: Staleness
     backward: Place | None = None
     raised: Place | None = None
     carried: bool = False  # an earlier backward had already run through this node
@@ -230,7 +230,7 @@ class SharedWrite:
     form: str | None = None  # of what was kept: "tensor", "array", or a "dict" or "list" of tensors
 
 
-class Objection(Enum):
+class RefusalReason(Enum):
     """Why PyTorch refused a write, where no kind of its own covers it."""
 
     DTYPE = auto()
@@ -250,7 +250,7 @@ class Objection(Enum):
 
 @dataclass(slots=True)
 class RefusedWrite:
-    objection: Objection
+    objection: RefusalReason
     write: Write
     raised: Place | None
     message: str  # the first line of PyTorch's

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import pytest
 
-from .evidence import Outcome
-from .ignoring import load_ignores, parse_kinds
+from .evidence import Staleness
+from .findings.ignoring import load_ignores, parse_kinds
 from .model import Finding, Severity
 from .options import FLAGS, parse_packages
 from .view import text
@@ -97,7 +97,7 @@ def _read_marker(item: pytest.Item) -> tuple[bool, Any]:
 def _was_raised(finding: Finding) -> bool:
     """PyTorch raised about this write, or about another one in the same backward."""
     outcome = getattr(finding.evidence, "outcome", None)
-    return finding.raised is not None or outcome is Outcome.NEEDED
+    return finding.raised is not None or outcome is Staleness.NEEDED
 
 
 def _identity(finding: Finding) -> str:

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from .diagnose import diagnose, suggest
 from .evidence import Recording
-from .ignoring import Ignores, load_ignores
-from .live import allow_applying
+from .findings.ignoring import Ignores, load_ignores
+from .findings.report import Report
+from .fix.apply import allow_applying
 from .model import Advice, Comparison, Finding, Severity, Step
 from .options import parse_packages
-from .record import Limits, Recorder, hide_our_frames
-from .recorders import new_recorder
-from .report import Report
+from .record import Limits, hide_our_frames
+from .recorder import Recorder, new_recorder
 from .view import export, page, text
 from .view.drawing import Drawing, DrawingLimits, draw
 

@@ -9,14 +9,19 @@ import inplace_magic
 PACKAGE = Path(inplace_magic.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
-    {"magic", "pytest_plugin"},
-    {"shell_output", "cell_sources"},
-    {"trace", "repair"},
-    {"trials", "live", "recorders"},
-    {"record", "diagnose", "view", "cells", "ignoring", "options"},
-    {"edits", "report", "compat"},
+    {"notebook", "cli", "pytest_plugin"},
+    {"trace"},
+    {"fix"},
+    {"trials", "recorder"},
+    {"rules"},
+    {"timeline", "view", "diagnose"},
+    {"record", "options"},
+    {"findings"},
+    {"edits"},
+    {"source"},
+    {"compat"},
     {"evidence"},
-    {"model", "cell_text", "expressions"},
+    {"model"},
 ]
 
 
@@ -38,7 +43,13 @@ def test_no_layer_imports_its_own_level_or_above():
 
 
 def test_only_recording_and_trials_import_torch():
-    assert {a for a, b, _ in imports() if b == "torch"} == {"compat", "record", "trials"}
+    assert {a for a, b, _ in imports() if b == "torch"} == {
+        "compat",
+        "record",
+        "recorder",
+        "timeline",
+        "trials",
+    }
 
 
 def modules_imported_by(path):
@@ -71,8 +82,7 @@ def imports_within(folder):
 def test_the_recorder_imports_downward_only():
     layers = [
         "__init__",
-        "recorder",
-        "capture detect measure timeline",
+        "capture detect measure breaking usage",
         "state",
         "program",
         "limits",

@@ -240,7 +240,7 @@ def test_cells_in_turn_do_not_pile_up(shell):
 
 
 def test_a_long_run_shows_progress(watched, capsys, monkeypatch):
-    monkeypatch.setattr("inplace_magic.record.recorder.PROGRESS_AFTER_SECONDS", 0)
+    monkeypatch.setattr("inplace_magic.recorder.PROGRESS_AFTER_SECONDS", 0)
     watched("x = torch.ones(1)", "--view text")
     assert "Watched for" in capsys.readouterr().err
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..evidence import Objection
+from ..evidence import RefusalReason
 from ..model import Kind
 
 _STALE = re.compile(r"modified by an inplace.* is at version (\d+); expected version (\d+)")
@@ -27,25 +27,25 @@ _VIEW_MAKERS = {
     "multiple views": "several outputs",
 }
 _OBJECTIONS = {
-    "can't be cast to the desired output type": Objection.DTYPE,
-    "source and destination dtypes match": Objection.DTYPE,
-    "Expected out tensor to have dtype": Objection.DTYPE,
-    "must have the same scalar type": Objection.DTYPE,
-    "Expected self.dtype to be equal to src.dtype": Objection.DTYPE,
-    "doesn't match the broadcast shape": Objection.SHAPE,
-    "Bad in-place call": Objection.SHAPE,
-    "The expanded size of the tensor": Objection.FIT,
-    "cannot be broadcast to indexing result": Objection.FIT,
-    "out=... arguments don't support automatic differentiation": Objection.OUT_GRADIENT,
-    "cannot resize variables that require grad": Objection.RESIZE_GRADIENT,
-    "resize storage that is not resizable": Objection.RESIZE_STORAGE,
-    "but `self` not being vmapped over": Objection.UNBATCHED,
-    "different inplace randomness on an unbatched tensor": Objection.UNBATCHED_RANDOM,
-    "which will be updated in place, were not batched": Objection.BATCH_STATISTICS,
-    "the fallback path doesn't work on out=": Objection.BATCHED_OUT,
-    "would mutate a captured Tensor": Objection.CAPTURED,
-    "Can't detach views in-place": Objection.HISTORY,
-    "only change requires_grad flags of leaf variables": Objection.HISTORY,
+    "can't be cast to the desired output type": RefusalReason.DTYPE,
+    "source and destination dtypes match": RefusalReason.DTYPE,
+    "Expected out tensor to have dtype": RefusalReason.DTYPE,
+    "must have the same scalar type": RefusalReason.DTYPE,
+    "Expected self.dtype to be equal to src.dtype": RefusalReason.DTYPE,
+    "doesn't match the broadcast shape": RefusalReason.SHAPE,
+    "Bad in-place call": RefusalReason.SHAPE,
+    "The expanded size of the tensor": RefusalReason.FIT,
+    "cannot be broadcast to indexing result": RefusalReason.FIT,
+    "out=... arguments don't support automatic differentiation": RefusalReason.OUT_GRADIENT,
+    "cannot resize variables that require grad": RefusalReason.RESIZE_GRADIENT,
+    "resize storage that is not resizable": RefusalReason.RESIZE_STORAGE,
+    "but `self` not being vmapped over": RefusalReason.UNBATCHED,
+    "different inplace randomness on an unbatched tensor": RefusalReason.UNBATCHED_RANDOM,
+    "which will be updated in place, were not batched": RefusalReason.BATCH_STATISTICS,
+    "the fallback path doesn't work on out=": RefusalReason.BATCHED_OUT,
+    "would mutate a captured Tensor": RefusalReason.CAPTURED,
+    "Can't detach views in-place": RefusalReason.HISTORY,
+    "only change requires_grad flags of leaf variables": RefusalReason.HISTORY,
 }
 _WANTED = re.compile(r"result type (\w+) can't|(?:broadcast shape|output tensor size) (\[.*?\])")
 _DTYPES = {
@@ -96,9 +96,9 @@ def view_maker(error: BaseException) -> str | None:
     return next((maker for text, maker in _VIEW_MAKERS.items() if text in str(error)), None)
 
 
-def objection(error: BaseException) -> Objection:
+def objection(error: BaseException) -> RefusalReason:
     return next(
-        (found for text, found in _OBJECTIONS.items() if text in str(error)), Objection.OTHER
+        (found for text, found in _OBJECTIONS.items() if text in str(error)), RefusalReason.OTHER
     )
 
 

@@ -101,7 +101,7 @@ def _compiled(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> C
     return CompiledCall(function, (*args, *kwargs.values()))
 
 
-class Entry(NamedTuple):
+class LandmarkEntry(NamedTuple):
     mark: Landmark
     module: str
     name: str
@@ -179,9 +179,11 @@ _TABLE: dict[str, list[tuple[Any, ...]]] = {
     ],
     "bdb": [(Landmark.DEBUGGER, "Bdb.set_trace")],
 }
-ENTRIES = [Entry(mark, home, *rest) for home, rows in _TABLE.items() for mark, *rest in rows]
+ENTRIES = [
+    LandmarkEntry(mark, home, *rest) for home, rows in _TABLE.items() for mark, *rest in rows
+]
 _BY_NAME = {(entry.module, entry.name): entry for entry in ENTRIES}
-_COMPILED_BACKWARD = Entry(
+_COMPILED_BACKWARD = LandmarkEntry(
     Landmark.COMPILED_BACKWARD, "torch._functorch._aot_autograd.runtime_wrappers", "backward"
 )
 _ROOTS = (os.path.dirname(os.path.dirname(torch.__file__)), sysconfig.get_path("stdlib"))
@@ -199,7 +201,7 @@ def _module_of(code: CodeType) -> str | None:
     return None
 
 
-def landmark(code: CodeType) -> Entry | None:
+def landmark(code: CodeType) -> LandmarkEntry | None:
     module = _module_of(code) or ""
     if (module, code.co_name) == _COMPILED_BACKWARD[1:3]:
         return _COMPILED_BACKWARD

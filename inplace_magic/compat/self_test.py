@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from ..model import Kind
 from .errors import refusal_kind
 from .frames import with_nested
-from .landmarks import ENTRIES, Entry, Landmark, landmark
+from .landmarks import ENTRIES, Landmark, LandmarkEntry, landmark
 from .modes import hidden_from_modes, unobserved, without_saved_tensor_hooks
 from .nodes import LEAF_NODE, VIEW_WRITE_NODE, expected_version, raw_saved, sequence_nr
 from .tensors import version_probe
@@ -48,7 +48,7 @@ def cannot_check() -> list[str]:
     return list(dict.fromkeys([*lost, *_failed_experiments()]))
 
 
-def _is_there(entry: Entry) -> bool:
+def _is_there(entry: LandmarkEntry) -> bool:
     found: Any = sys.modules[entry.module]
     for part in entry.name.split("."):
         if not inspect.isroutine(found):

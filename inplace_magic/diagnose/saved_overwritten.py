@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..edits import runs_an_earlier_round
-from ..evidence import Evidence, Outcome, StaleSave, Write
+from ..evidence import Evidence, Staleness, StaleSave, Write
 from ..model import Finding, Kind, Severity
 from .reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
 from .wording import Wording, eager_advice, quoted
 
 _SEVERITY = {
-    Outcome.RAISED: Severity.ERROR,
-    Outcome.NEEDED: Severity.ERROR,
-    Outcome.PENDING: Severity.WARNING,
-    Outcome.UNNEEDED: Severity.NOTE,
+    Staleness.RAISED: Severity.ERROR,
+    Staleness.NEEDED: Severity.ERROR,
+    Staleness.PENDING: Severity.WARNING,
+    Staleness.UNNEEDED: Severity.NOTE,
 }
 _CONSEQUENCE = {
-    Outcome.NEEDED: " PyTorch stopped before it came to this one.",
-    Outcome.PENDING: " No backward has run yet; one that goes through this op will fail.",
-    Outcome.UNNEEDED: " No backward has needed it, so no harm is done.",
+    Staleness.NEEDED: " PyTorch stopped before it came to this one.",
+    Staleness.PENDING: " No backward has run yet; one that goes through this op will fail.",
+    Staleness.UNNEEDED: " No backward has needed it, so no harm is done.",
 }
 
 
 def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
     groups: dict[object, list[StaleSave]] = {}
     stale = [item for item in evidence if isinstance(item, StaleSave) and not _is_routine(item)]
-    for item in sorted(stale, key=lambda item: list(Outcome).index(item.outcome)):
+    for item in sorted(stale, key=lambda item: list(Staleness).index(item.outcome)):
         first = item.writes[0].place if item.writes else None
         groups.setdefault(first and first.location, []).append(item)
     for group in groups.values():
@@ -37,7 +37,7 @@ def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
 def _is_routine(stale: StaleSave) -> bool:
     """A library loaded weights, as captum does to restore them, under a graph that nobody uses."""
     by_library = [w.is_parameter and w.helper not in (None, "step") for w in stale.writes]
-    return stale.outcome is Outcome.UNNEEDED and bool(by_library) and all(by_library)
+    return stale.outcome is Staleness.UNNEEDED and bool(by_library) and all(by_library)
 
 
 def _finding(group: list[StaleSave], wording: Wording) -> Finding:
@@ -55,7 +55,7 @@ def _finding(group: list[StaleSave], wording: Wording) -> Finding:
         stale.writes, saved.name, [item.saved for item in group]
     )
     found = f"expects version {saved.version}, finds {stale.version}"
-    if stale.outcome in (Outcome.RAISED, Outcome.NEEDED):
+    if stale.outcome in (Staleness.RAISED, Staleness.NEEDED):
         marks += wording.mark("needed", stale.backward, found)
         if stale.raised and stale.backward and stale.raised.location != stale.backward.location:
             marks += wording.mark("raised", stale.raised)

@@ -6,7 +6,7 @@ import re
 from typing import cast
 
 from ..edits import Check, Edit, cure_for, fits, hunks, proposal_of, propose, sure_edits
-from ..evidence import Evidence, Outcome, Recording, SilentChange, StaleSave
+from ..evidence import Evidence, Recording, SilentChange, Staleness, StaleSave
 from ..model import Finding, Fix, Kind, Severity
 
 MAX_HUNKS = 8
@@ -68,7 +68,7 @@ def _cure(finding: Finding, recording: Recording, beside: list[Edit]) -> list[Ed
     first = cast(Evidence, finding.evidence)
     related = [item for item in recording.evidence if _first_write(item) == _first_write(first)]
     is_error = finding.severity is Severity.ERROR
-    unneeded = [item for item in related if getattr(item, "outcome", None) is Outcome.UNNEEDED]
+    unneeded = [item for item in related if getattr(item, "outcome", None) is Staleness.UNNEEDED]
     needed = [first, *(item for item in related if all(item is not u for u in unneeded))]
     edits = cure_for(needed, recording.sources, beside)
     if (

@@ -10,7 +10,7 @@ from ..model import Place, Source
 from .document import Check, Document, Edit, document
 
 
-class Code:
+class Documents:
     """The user's cells and files."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
@@ -31,7 +31,7 @@ class Code:
 
 
 # From one piece of evidence to its edits, best first. The card shows the first that is no guess.
-Rule = Callable[[Any, Code], Iterable[Edit]]
+Rule = Callable[[Any, Documents], Iterable[Edit]]
 
 
 def on_purpose(edits: Iterable[Edit], check: Check, changes: str) -> Iterator[Edit]:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from .code import Code
+from .code import Documents
 from .document import Document
 from .syntax import parameters, scope_of
 from .uses import in_order
@@ -63,7 +63,7 @@ def _is_read_on_the_way_out(doc: Document, statement: ast.stmt, name: str) -> bo
     return any(_loads(n, name) for t in tries for n in (*t.handlers, *t.orelse, *t.finalbody))
 
 
-def fate(code: Code, doc: Document, node: ast.AST, name: str) -> Fate:
+def fate(code: Documents, doc: Document, node: ast.AST, name: str) -> Fate:
     """Of the value that `name` has once `node` is done."""
     statement, scope = doc.statement_of(node), scope_of(doc, node)
     is_local = isinstance(scope, _FUNCTIONS)

@@ -8,8 +8,8 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..cell_text import split_header
 from ..model import Fix, Source
+from ..source.cell_text import split_header
 from .document import Edit, Replacement
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")

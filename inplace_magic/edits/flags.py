@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from ..model import Owner, Place
-from .code import Code, as_guesses
+from .code import Documents, as_guesses
 from .document import Document, Edit
 from .fates import binds
 from .syntax import inplace_flag, is_op, references
@@ -14,7 +14,7 @@ from .syntax import inplace_flag, is_op, references
 MAX_GUESSES = 3
 
 
-def turned_off(code: Code, place: Place) -> Iterator[Edit]:
+def turned_off(code: Documents, place: Place) -> Iterator[Edit]:
     owner = place.owner
     if owner is None or not owner.inplace:
         return
@@ -65,7 +65,7 @@ def _sets_it(call: ast.AST | None, flag: ast.expr, owner: Owner) -> bool:
     return is_op(call, owner.class_name) or flag not in getattr(call, "args", ())
 
 
-def _set_before_the_call(code: Code, place: Place, owner: Owner) -> Iterator[Edit]:
+def _set_before_the_call(code: Documents, place: Place, owner: Owner) -> Iterator[Edit]:
     root, *links = owner.path.split(".")
     variable = root.partition("[")[0]
     for frame in reversed((place, *place.callers)):

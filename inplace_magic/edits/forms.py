@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from ..evidence import Write
-from ..expressions import in_place_method, keyword
 from ..model import Place
+from ..source.expressions import in_place_method, keyword
 from .document import Document, Edit, Replacement
 from .syntax import (
     REFERENCES,

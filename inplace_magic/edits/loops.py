@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..evidence import Holder, OlderGraph
 from ..model import Place
-from .code import Code
+from .code import Documents
 from .document import Document, Edit
 from .fates import Fate, fate
 from .reorder import depends_on_itself, lines_named, move, siblings, statements_around
@@ -20,7 +20,7 @@ _DETACHED = {
 }
 
 
-def _is_used_again(code: Code, carrier: Holder, place: Place) -> bool:
+def _is_used_again(code: Documents, carrier: Holder, place: Place) -> bool:
     doc = code.doc(place)
     statement = doc.statement(place)
     if statement is None or not carrier.name.isidentifier():
@@ -28,7 +28,7 @@ def _is_used_again(code: Code, carrier: Holder, place: Place) -> bool:
     return fate(code, doc, statement, carrier.name) is not Fate.GONE
 
 
-def carried_state_detached(code: Code, older: OlderGraph, backward: Place) -> Iterator[Edit]:
+def carried_state_detached(code: Documents, older: OlderGraph, backward: Place) -> Iterator[Edit]:
     """Just after the update, where the run showed these variables to hold the old graph."""
     by_place: dict[Place, dict[object, Holder]] = {}
     for carrier in older.carriers:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ..evidence import Evidence
 from ..model import Source
 from . import kinds, rules
-from .code import Code
+from .code import Documents
 from .document import Edit, Replacement
 
 _RULES = {**rules.RULES, **kinds.RULES}
@@ -16,7 +16,7 @@ _RULES = {**rules.RULES, **kinds.RULES}
 def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
     """Best first."""
     seen = set()
-    for edit in _RULES[type(evidence)](evidence, Code(sources)):
+    for edit in _RULES[type(evidence)](evidence, Documents(sources)):
         key = edit.source.filename, edit.apply(), edit.check
         if edit.replacements and key not in seen and edit.is_python():
             seen.add(key)

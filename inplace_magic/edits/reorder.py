@@ -7,7 +7,7 @@ import builtins
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from ..evidence import Role, Saved, Scene, Write
+from ..evidence import Holders, Role, Saved, Write
 from ..model import Place
 from .document import Document, Edit, Replacement
 from .syntax import chain, may_meet, references, roles_at
@@ -55,7 +55,7 @@ def depends_on_itself(statements: Sequence[ast.stmt]) -> bool:
     return False
 
 
-def _may_do_anything(call: ast.Call, scene: Scene) -> bool:
+def _may_do_anything(call: ast.Call, scene: Holders) -> bool:
     root = chain(call)[0]
     if not isinstance(root, ast.Name):
         return False  # a method of what an operator gave
@@ -66,7 +66,7 @@ def _may_do_anything(call: ast.Call, scene: Scene) -> bool:
     return not (is_known or getattr(call.func, "attr", None) in _HARMLESS_METHODS)
 
 
-def _are_independent(writing: ast.stmt, passed: Sequence[ast.stmt], scene: Scene) -> bool:
+def _are_independent(writing: ast.stmt, passed: Sequence[ast.stmt], scene: Holders) -> bool:
     if scene.holders is None:
         return False
     touched = {*references(writing), *(holder.name for holder in scene.holders if holder.name)}
@@ -151,7 +151,7 @@ def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
         yield doc.edit(text, (*lines, ""), *changes, *doc.importing_torch())
 
 
-def checkpoint_call(doc: Document, place: Place, scene: Scene) -> ast.Call | None:
+def checkpoint_call(doc: Document, place: Place, scene: Holders) -> ast.Call | None:
     call = doc.operation(place)
     if isinstance(call, ast.Call) and call.args:
         if roles_at(scene, place).get(ast.unparse(call.func)) is Role.CHECKPOINT:
@@ -159,7 +159,7 @@ def checkpoint_call(doc: Document, place: Place, scene: Scene) -> ast.Call | Non
     return None
 
 
-def without_checkpoint(doc: Document, place: Place, scene: Scene) -> Iterator[Edit]:
+def without_checkpoint(doc: Document, place: Place, scene: Holders) -> Iterator[Edit]:
     if call := checkpoint_call(doc, place, scene):
         own = ("use_reentrant", "preserve_rng_state", "determinism_check", "debug", "early_stop")
         given = [*call.args[1:], *(part for part in call.keywords if part.arg not in own)]

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from ..evidence import Holder, Write
 from ..model import Place
-from .code import Code, as_guesses, on_purpose
+from .code import Documents, as_guesses, on_purpose
 from .document import Check, Edit
 from .fates import Fate, binds, fate
 from .syntax import INNER_SCOPES, parameters, scope_of, written_reference
@@ -22,8 +22,8 @@ class Safety(Enum):
     UNSAFE = auto()
 
 
-class Sharing:
-    def __init__(self, code: Code, write: Write, place: Place) -> None:
+class WriteSafety:
+    def __init__(self, code: Documents, write: Write, place: Place) -> None:
         self._code, self._write, self._place = code, write, place
         self._doc = code.doc(place)
         self._target = written_reference(self._doc, place, write)

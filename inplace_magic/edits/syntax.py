@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 
-from ..evidence import Role, Scene, Write
-from ..expressions import in_place_method, keyword
+from ..evidence import Holders, Role, Write
 from ..model import Place
+from ..source.expressions import in_place_method, keyword
 from .document import Document, Replacement
 
 Roles = Mapping[str, Role]
@@ -21,7 +21,7 @@ _WRAP_ARRAYS = ("from_numpy", "as_tensor")
 _NO_TENSORS = (Role.OTHER, Role.ARRAY)
 
 
-def roles_at(scene: Scene, place: Place) -> Roles:
+def roles_at(scene: Holders, place: Place) -> Roles:
     return scene.roles.get(place.location, {})
 
 

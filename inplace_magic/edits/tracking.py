@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator
 
 from ..evidence import Write
-from ..expressions import in_place_method, keyword
 from ..model import Place
+from ..source.expressions import in_place_method, keyword
 from .document import Document, Edit
 from .syntax import chain, dropping_data, is_data, is_direct, roles_at
 

@@ -2,7 +2,7 @@
 
 from .capture.captured import is_users, tensors_within_reach, values_used_by
 from .limits import Limits
-from .program.paths import Path, Shape, children, grad_of, walk
+from .program.paths import Path, ValueKind, children, grad_of, walk
 from .program.tracebacks import below_our_frames, hide_our_frames
 from .program.user_code import (
     DescribeCell,
@@ -12,8 +12,7 @@ from .program.user_code import (
     is_user_frame,
     is_users_module,
 )
-from .recorder import Recorder
-from .state.copies import Leftovers
+from .state.copies import CrossCellState
 from .state.elementwise import family, in_place_form
 from .state.memory import memory_of, overlaps_itself
 from .state.names import is_users_name
@@ -23,11 +22,10 @@ __all__ = [
     "Args",
     "DescribeCell",
     "Kwargs",
-    "Leftovers",
+    "CrossCellState",
     "Limits",
     "Path",
-    "Recorder",
-    "Shape",
+    "ValueKind",
     "below_our_frames",
     "children",
     "family",

@@ -24,7 +24,7 @@ from ..compat.nodes import LEAF_NODE
 from ..compat.patches import wrapped_engine
 from ..compat.tensors import base_of, innermost, is_wrapped, version_of
 from ..record import is_user_frame
-from .horizon import Horizon, HorizonReached
+from .stop_after import StopAfter, StopReached
 from .variables import is_array, is_numbers, users_names, values_under
 
 BUCKETS = 2048  # a larger tensor is kept as this many weighted sums
@@ -59,7 +59,7 @@ class Results:
     variables: dict[str, Sketch] = field(default_factory=dict)
     printed: int = 0  # a checksum
     passes: int = 0  # backward passes begun
-    was_cut_short: bool = False  # at the horizon
+    was_cut_short: bool = False  # at the stop
     reruns_graph: bool = False  # one line's backward ran through the same node twice
 
 
@@ -110,18 +110,18 @@ def _leaves(outputs: Any, results: Results) -> list[Tensor]:
 
 
 def collecting_backwards(
-    results: Results, horizon: Horizon, variables: Mapping[str, Any]
+    results: Results, stop: StopAfter, variables: Mapping[str, Any]
 ) -> contextlib.AbstractContextManager[None]:
-    """Notes each backward's loss and gradients, up to the horizon. Only for a trial's process."""
+    """Notes each backward's loss and gradients, up to the stop. Only for a trial's process."""
     depth, started = 0, time.monotonic()
 
     def run(engine: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal depth
         if depth:
             return engine(outputs, *args, **kwargs)
-        if results.passes >= horizon.passes and time.monotonic() - started >= horizon.seconds:
+        if results.passes >= stop.passes and time.monotonic() - started >= stop.seconds:
             _cut_short(results, variables)
-        is_compared = horizon.compares(results.passes)
+        is_compared = stop.compares(results.passes)
         results.passes += 1
         if is_compared:
             with hidden_from_modes():
@@ -148,7 +148,7 @@ def _cut_short(results: Results, variables: Mapping[str, Any]) -> NoReturn:
         running = [frame for frame in _users_frames() if is_function(frame.f_code)]
         scopes = [variables, *(frame.f_locals for frame in reversed(running))]
         collect_variables(results, {k: v for scope in scopes for k, v in scope.items()}, None)
-    raise HorizonReached
+    raise StopReached
 
 
 def _checksum(value: Any) -> int:

@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping
 from os.path import realpath
 from typing import Any, TypeVar
 
-from ..cell_text import split_lines
 from ..compat import sealing
 from ..model import Source
 from ..record import is_library_module
+from ..source.cell_text import split_lines
 from .fork import ForkRunner, can_fork
 from .program import Program, TrialError, headline
-from .seal import Journal, Refusal, landlock
+from .seal import Journal, RefusedEffect, landlock
 from .spawn import SpawnRunner
 from .worker import Request, Setup
 
@@ -150,7 +150,7 @@ class Trials:
             raise TrialError(self._explain(answer.problem, edited or {}))
         return answer.value
 
-    def _explain(self, problem: str | Refusal, edited: Mapping[Source, str]) -> str:
+    def _explain(self, problem: str | RefusedEffect, edited: Mapping[Source, str]) -> str:
         if isinstance(problem, str):
             return problem
         what, filename, lineno = problem

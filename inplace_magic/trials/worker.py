@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 
 from ..compat import sealing
+from .fixed_clock import FixedClock
 from .program import Program, TrialError, headline
-from .seal import Inherited, Refusal, Seal, Snapshot, refusal_in
-from .steady import Steady
+from .seal import Inherited, RefusedEffect, Seal, Snapshot, refusal_in
 
 
 class Request(NamedTuple):
@@ -28,7 +28,7 @@ class Request(NamedTuple):
 
 class Answer(NamedTuple):
     value: Any = None
-    problem: str | Refusal | None = None
+    problem: str | RefusedEffect | None = None
 
 
 class Setup(NamedTuple):
@@ -42,9 +42,9 @@ class Worker:
 
     def __init__(self, setup: Setup, files: Snapshot) -> None:
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting hangs
-        self._steady = Steady()
-        self.seal = Seal(files, setup.guard, self._steady.replacements())
-        self._steady.seed_generators_from_entropy()
+        self._clock = FixedClock()
+        self.seal = Seal(files, setup.guard, self._clock.replacements())
+        self._clock.seed_generators_from_entropy()
         sealing.refuse_other_ranks(
             setup.rank, lambda: self.seal.refuse("needs the other ranks of its process group")
         )
@@ -72,7 +72,7 @@ class Worker:
                 inherited.reopen if inherited else None,
             )
             program = load()
-            self._steady.restart()
+            self._clock.restart()
             answer = pickle.dumps(Answer(request.job(program, *request.args)))
         except TrialError as error:
             answer = pickle.dumps(Answer(problem=str(error)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ..report import Report
+from ..findings.report import Report
 from .dot import build_dot
 from .folding import Picture, fold
 from .layout import LayoutError, to_svg

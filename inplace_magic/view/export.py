@@ -7,7 +7,7 @@ import json
 import math
 from typing import Any
 
-from ..report import Report
+from ..findings.report import Report
 from .dot import build_dot
 from .drawing import DrawingLimits
 from .folding import fold

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count, groupby
 
+from ..findings.report import Report
 from ..model import CULPRIT_ROLES, NO_WRITE, GraphNode, Kind, NodeKind, Owner, Severity
-from ..report import Report
 from .pruning import SMALL_GRAPH, join_indexed_updates, prune
 
 MAX_FAN_OUT = 4  # Graphviz takes minutes when many nodes share one weight

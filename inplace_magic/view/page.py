@@ -15,7 +15,7 @@ import zlib
 from functools import cache
 from importlib.resources import files
 
-from ..report import Report
+from ..findings.report import Report
 from . import text
 from .drawing import Drawing
 from .payload import payload

@@ -6,8 +6,8 @@ from bisect import bisect_right
 from itertools import accumulate
 from typing import Any
 
+from ..findings.report import Report
 from ..model import CULPRIT_ROLES, Advice, Comparison, Finding, Fix, Location, Mark, Source
-from ..report import Report
 from . import text
 from .backward.payload import Passes
 from .dot import frame_id
@@ -19,7 +19,7 @@ LONG_FILE = 300  # lines; of a longer one, only what is near a step is sent
 CONTEXT_LINES = 4
 
 
-class _Index:
+class _StepIndex:
     """Finds the step for a moment, and numbers the files."""
 
     def __init__(self, report: Report) -> None:
@@ -55,7 +55,7 @@ def _source(source: Source, report: Report) -> Json:
     return {"label": source.file_label, "lines": [[n, source.lines[n - 1]] for n in numbers]}
 
 
-def _mark(mark: Mark, index: _Index) -> Json:
+def _mark(mark: Mark, index: _StepIndex) -> Json:
     location = mark.place.location
     library = location.library
     return {
@@ -70,7 +70,7 @@ def _mark(mark: Mark, index: _Index) -> Json:
     }
 
 
-def _fix(fix: Fix, place: tuple[int, int], index: _Index) -> Json:
+def _fix(fix: Fix, place: tuple[int, int], index: _StepIndex) -> Json:
     return {
         "id": place,
         "description": fix.description,
@@ -95,7 +95,7 @@ def _fix(fix: Fix, place: tuple[int, int], index: _Index) -> Json:
     }
 
 
-def _finding(finding: Finding, number: int, index: _Index) -> Json:
+def _finding(finding: Finding, number: int, index: _StepIndex) -> Json:
     return {
         "kind": finding.kind,
         "severity": finding.severity,
@@ -110,7 +110,7 @@ def _finding(finding: Finding, number: int, index: _Index) -> Json:
     }
 
 
-def _advice(rows: list[Advice], comparison: Comparison, index: _Index) -> Json:
+def _advice(rows: list[Advice], comparison: Comparison, index: _StepIndex) -> Json:
     profiles = {"As written": comparison.as_written, "With the changes": comparison.in_place}
     return {
         "rows": [
@@ -149,10 +149,10 @@ def _names(box: Box) -> list[str]:
 
 
 def graph_payload(report: Report, drawing: Drawing) -> Json:
-    return _graph(report, drawing, _Index(report), Passes(report.recording))
+    return _graph(report, drawing, _StepIndex(report), Passes(report.recording))
 
 
-def _graph(report: Report, drawing: Drawing, index: _Index, passes: Passes) -> Json:
+def _graph(report: Report, drawing: Drawing, index: _StepIndex, passes: Passes) -> Json:
     picture = drawing.picture
     sizes = list(accumulate((step.graph_size for step in index.steps), max))
     marked = {mark.node for finding in report.findings for mark in finding.marks}
@@ -186,7 +186,7 @@ def _graph(report: Report, drawing: Drawing, index: _Index, passes: Passes) -> J
 
 def first_step(report: Report) -> int:
     """Open on the write of the first finding, else on the first write, else at the end."""
-    steps, by_clock = report.recording.steps, _Index(report).by_clock
+    steps, by_clock = report.recording.steps, _StepIndex(report).by_clock
     for role in (*CULPRIT_ROLES, "needed"):
         for mark in report.findings[0].marks if report.findings else ():
             if mark.role == role and mark.place.clock in by_clock:
@@ -198,7 +198,7 @@ def first_step(report: Report) -> int:
 
 
 def payload(report: Report, drawing: Drawing) -> dict[str, Any]:
-    index, rows, passes = _Index(report), Rows(), Passes(report.recording)
+    index, rows, passes = _StepIndex(report), Rows(), Passes(report.recording)
     marks = [mark for finding in report.findings for mark in finding.marks]
     comparison, recording = report.comparison, report.recording
     further, unchecked = text.further_gaps(report), text.unchecked(report)

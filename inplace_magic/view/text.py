@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 
+from ..findings.report import Report
 from ..model import (
     Advice,
     Change,
@@ -16,7 +17,6 @@ from ..model import (
     Step,
     TensorState,
 )
-from ..report import Report
 from .backward.words import is_faulty
 from .backward_text import backward_lines
 

@@ -10,7 +10,7 @@ from typing import Any
 import anywidget
 import traitlets
 
-from ..report import Report
+from ..findings.report import Report
 from .drawing import Drawing, DrawingLimits, draw
 from .page import bundle
 from .payload import first_step, graph_payload, payload

@@ -6,7 +6,7 @@ import traceback
 import pytest
 
 import inplace_magic
-from inplace_magic.cells import compile_cell
+from inplace_magic.source.cells import compile_cell
 
 from ..conftest import lines
 

@@ -12,9 +12,9 @@ import torch
 from IPython.core.error import UsageError
 
 import inplace_magic
+from inplace_magic.notebook.output import Progress
 from inplace_magic.record.capture import calls
-from inplace_magic.record.timeline import steps
-from inplace_magic.shell_output import Progress
+from inplace_magic.timeline import steps
 from inplace_magic.trace import STRICT_VARIABLE
 
 from ..conftest import dedent, lines

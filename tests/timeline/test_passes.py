@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from inplace_magic.record.timeline import gradients, passes
+from inplace_magic.timeline import gradients, passes
 from inplace_magic.view.backward_text import backward_lines
 
 from ..conftest import IMPORTS, dedent

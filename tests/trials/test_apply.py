@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inplace_magic.live import Update, rewrite
+from inplace_magic.fix.apply import Update, rewrite
 from inplace_magic.model import Source
 
 from .conftest import MODEL, REPAIRED, TRAIN, contents

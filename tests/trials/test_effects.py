@@ -160,7 +160,7 @@ def test_stop_ends_the_trials_and_fails_the_cell(runner, shell, monkeypatch, wat
             stop = threading.main_thread().ident, signal.SIGINT
             threading.Timer(0.2, signal.pthread_kill, stop).start()
 
-    monkeypatch.setattr("inplace_magic.shell_output.Progress.show", stop_soon)
+    monkeypatch.setattr("inplace_magic.notebook.output.Progress.show", stop_soon)
     cell = f"""
         import os, time
         if os.getpid() != {os.getpid()}: time.sleep(60)

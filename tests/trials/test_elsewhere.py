@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from inplace_magic.__main__ import main
+from inplace_magic.cli.command import main
 
 from .conftest import MODEL, REPAIRED, TRAIN, best
 
@@ -13,7 +13,7 @@ FIX = "--view none --fix"
 
 @pytest.fixture(autouse=True)
 def _one_repair_is_enough(monkeypatch):
-    monkeypatch.setattr("inplace_magic.repair.fixes.MAX_VERIFIED", 1)
+    monkeypatch.setattr("inplace_magic.fix.fixes.MAX_VERIFIED", 1)
 
 
 def test_one_repair_cures_a_file_an_earlier_cell_and_a_flag(runner, module, earlier, watched):
@@ -113,8 +113,8 @@ def test_a_script_with_a_silent_fault_is_ended_and_repaired_by_a_spawned_worker(
     script = module.with_name("train.py")
     script.write_text(f"from my_model import *\nnet = Net()\nwhile True:\n    {TRAIN}\n")
     monkeypatch.setattr("inplace_magic.trials.runner.can_fork", lambda: False)
-    monkeypatch.setattr("inplace_magic.repair.early_end.GRACE_SECONDS", 0.1)
-    monkeypatch.setattr("inplace_magic.repair.runs.MAX_SECONDS", 0.1)
+    monkeypatch.setattr("inplace_magic.cli.early_end.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("inplace_magic.fix.runs.MAX_SECONDS", 0.1)
     monkeypatch.setattr(sys, "argv", ["inplace-magic", "--fix", "--apply", str(script)])
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])

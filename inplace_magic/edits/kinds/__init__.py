@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ... import evidence
-from ..code import Code, Rule
+from ..code import Documents, Rule
 from ..document import Edit, document
 from . import (
     gradient_write,
@@ -30,7 +30,7 @@ _EDITS: dict[type, Rule] = {
 }
 
 
-def _with_imports(rule: Rule, item: object, code: Code) -> Iterator[Edit]:
+def _with_imports(rule: Rule, item: object, code: Documents) -> Iterator[Edit]:
     for edit in rule(item, code):
         doc = document(edit.source)
         if any(f"{doc.torch_name()}." in new for _, _, new in edit.replacements):

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterator
 
 from ...evidence import GradientWrite
-from ...expressions import keyword, receivers
 from ...model import Place
-from ..code import Code, on_purpose
+from ...source.expressions import keyword, receivers
+from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit
 from ..syntax import scope_of
 from .lines import method_of, rename_method, root_name, written_part
@@ -16,7 +16,7 @@ from .lines import method_of, rename_method, root_name, written_part
 _HAVE_TWINS = "add_ sub_ mul_ div_ neg_ clamp_ clip_ masked_fill_ nan_to_num_ sign_ abs_".split()
 
 
-def edits(written: GradientWrite, code: Code) -> Iterator[Edit]:
+def edits(written: GradientWrite, code: Documents) -> Iterator[Edit]:
     found = code.at(written.write.place, _own_copy)
     return on_purpose(found, Check.FIRST_LOSS, "")
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from ...evidence import KeptHistory
 from ...model import Place
-from ..code import Code, as_guesses, on_purpose
+from ..code import Documents, as_guesses, on_purpose
 from ..document import Check, Document, Edit
 from .lines import as_code, method_of, written_name
 
 
-def edits(kept: KeptHistory, code: Code) -> Iterator[Edit]:
+def edits(kept: KeptHistory, code: Documents) -> Iterator[Edit]:
     at_value = code.at(kept.write.place, _value_detached)
     if not kept.trains_through:
         check = Check.FIRST_LOSS if kept.raised else Check.LOSSES_AND_GRADIENTS

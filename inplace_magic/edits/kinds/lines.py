@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from ...expressions import receivers
+from ...source.expressions import receivers
 from ..document import Document, Edit, Replacement
 from ..syntax import parameters, scope_of
 

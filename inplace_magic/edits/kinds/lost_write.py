@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...evidence import Loss, LostWrite
-from ...expressions import keyword, receivers
-from ..code import Code, on_purpose
+from ...source.expressions import keyword, receivers
+from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit
 from ..syntax import is_data
 from .lines import (
@@ -31,7 +31,7 @@ _ARITHMETIC = "add sub mul div pow neg clamp clip lerp masked_fill addcmul addcd
 _FLAGGED = "relu relu6 leaky_relu elu selu celu silu mish hardtanh hardswish dropout".split()
 
 
-def edits(lost: LostWrite, code: Code) -> Iterator[Edit]:
+def edits(lost: LostWrite, code: Documents) -> Iterator[Edit]:
     rewrite, place = _REWRITES.get(lost.loss), lost.write.place
     if rewrite and place and (statement := (doc := code.doc(place)).statement(place)):
         yield from on_purpose(rewrite(doc, statement, lost), Check.NOTHING, "")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import Objection, RefusedWrite
-from ...expressions import keyword
+from ...evidence import RefusalReason, RefusedWrite
 from ...model import Place
-from ..code import Code, on_purpose
+from ...source.expressions import keyword
+from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit
 from ..forms import NO_OUT_OF_PLACE_FORM, OPERATORS
 from .lines import (
@@ -25,20 +25,20 @@ from .lines import (
 
 _FACTORIES = ("zeros", "ones", "empty", "full")
 _CURED_OUT_OF_PLACE = (
-    Objection.DTYPE,
-    Objection.SHAPE,
-    Objection.OUT_GRADIENT,
-    Objection.UNBATCHED,
-    Objection.BATCHED_OUT,
-    Objection.HISTORY,
+    RefusalReason.DTYPE,
+    RefusalReason.SHAPE,
+    RefusalReason.OUT_GRADIENT,
+    RefusalReason.UNBATCHED,
+    RefusalReason.BATCHED_OUT,
+    RefusalReason.HISTORY,
 )
 
 
-def edits(refused: RefusedWrite, code: Code) -> Iterator[Edit]:
+def edits(refused: RefusedWrite, code: Documents) -> Iterator[Edit]:
     return on_purpose(_rewrites(refused, code), Check.NOTHING, "")
 
 
-def _rewrites(refused: RefusedWrite, code: Code) -> Iterator[Edit]:
+def _rewrites(refused: RefusedWrite, code: Documents) -> Iterator[Edit]:
     place, objection = refused.write.place, refused.objection
     if place is None or place.location.library:
         return
@@ -46,11 +46,11 @@ def _rewrites(refused: RefusedWrite, code: Code) -> Iterator[Edit]:
         yield from code.at(refused.origin.place, _made_batched, refused)
     if objection in _CURED_OUT_OF_PLACE:
         yield from code.at(place, _out_of_place)
-    if objection is Objection.DTYPE:
+    if objection is RefusalReason.DTYPE:
         yield from code.at(place, _converted, refused)
-    elif objection is Objection.RESIZE_GRADIENT:
+    elif objection is RefusalReason.RESIZE_GRADIENT:
         yield from code.at(place, _reshaped)
-    elif objection is Objection.CAPTURED:
+    elif objection is RefusalReason.CAPTURED:
         yield from code.at(place, _on_own_copy)
 
 

@@ -6,30 +6,24 @@ import ast
 from collections.abc import Iterator
 
 from ...evidence import ReboundParameter, Symptom
-from ...expressions import receivers
 from ...model import Place
-from ..code import Code, on_purpose
+from ...source.expressions import receivers
+from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit, Replacement
 from ..forms import OPERATORS
 from ..reorder import move
 from ..syntax import reads_attribute
-from .lines import (
-    as_code,
-    as_lines,
-    mentions,
-    method_of,
-    root_name,
-)
+from .lines import as_code, as_lines, mentions, method_of, root_name
 
 
-def edits(rebound: ReboundParameter, code: Code) -> Iterator[Edit]:
+def edits(rebound: ReboundParameter, code: Documents) -> Iterator[Edit]:
     if (place := rebound.write.place) and (statement := code.doc(place).statement(place)):
         found = _rewrites(code, place, statement, rebound)
         yield from on_purpose(found, Check.FIRST_LOSS, "")
 
 
 def _rewrites(
-    code: Code, place: Place, statement: ast.stmt, rebound: ReboundParameter
+    code: Documents, place: Place, statement: ast.stmt, rebound: ReboundParameter
 ) -> Iterator[Edit]:
     doc, old, new = code.doc(place), rebound.old, rebound.new
     places = filter(None, (place, *place.callers, rebound.noticed))

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from ...evidence import StaleCache
 from ...model import Place
-from ..code import Code, on_purpose
+from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit
 
 
-def edits(stale: StaleCache, code: Code) -> Iterator[Edit]:
+def edits(stale: StaleCache, code: Documents) -> Iterator[Edit]:
     write = stale.write.place
     if stale.is_autocast:
         found = [*code.at(stale.block, _cache_off), *code.at(write, _cache_cleared)]

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from ...evidence import WrittenInput
 from ...model import Place
-from ..code import Code, on_purpose
+from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit
 from ..syntax import parameters, scope_of
 from .lines import copied_first, written_name, written_part
 
 
-def edits(written: WrittenInput, code: Code) -> Iterator[Edit]:
+def edits(written: WrittenInput, code: Documents) -> Iterator[Edit]:
     place = written.write.place
     found = [*code.at(place, _copy_written)] if place and not place.in_library else []
     for call in (place, *place.callers) if place and not written.raised else ():

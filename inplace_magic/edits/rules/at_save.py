@@ -7,10 +7,10 @@ import dataclasses
 from collections.abc import Iterator
 
 from ...evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
-from ...expressions import in_place_method, keyword
 from ...model import Place
+from ...source.expressions import in_place_method, keyword
 from .. import copies, forms
-from ..code import Code, as_guesses
+from ..code import Documents, as_guesses
 from ..document import Document, Edit
 from ..syntax import (
     REFERENCES,
@@ -46,7 +46,7 @@ def happens_inside(write: Write, place: Place) -> bool:
     )
 
 
-def edits(code: Code, saved: Saved, write: Write) -> Iterator[Edit]:
+def edits(code: Documents, saved: Saved, write: Write) -> Iterator[Edit]:
     place = saved.place
     if place is None or (write.in_backward and saved.slot == "tensors"):
         return  # a Function's backward would write the copy
@@ -129,7 +129,7 @@ def _result_of_write(doc: Document, place: Place, saved: Saved, text: str) -> It
     yield from as_guesses(copies.clone_assigned(doc, place, text, roles))
 
 
-def _result(code: Code, place: Place, saved: Saved) -> Iterator[Edit]:
+def _result(code: Documents, place: Place, saved: Saved) -> Iterator[Edit]:
     doc = code.doc(place)
     text = f"Leave {saved.op}() its own copy of the result"
     node, roles = doc.operation(place), roles_at(saved.scene, place)

@@ -6,21 +6,21 @@ import ast
 from collections.abc import Iterator
 
 from ...evidence import Cutter, GradientCut, Write
-from ...expressions import keyword
 from ...model import Place
+from ...source.expressions import keyword
 from .. import forms, reorder, tracking
-from ..code import Code, as_guesses, on_purpose
+from ..code import Documents, as_guesses, on_purpose
 from ..document import Check, Document, Edit
-from ..sharing import Safety, Sharing
+from ..sharing import Safety, WriteSafety
 from ..syntax import is_direct
 from . import unwritten
 
 
-def edits(cut: GradientCut, code: Code) -> Iterator[Edit]:
+def edits(cut: GradientCut, code: Documents) -> Iterator[Edit]:
     write, place = cut.write, cut.write.place
     if place is None:
         return iter(())
-    sharing = Sharing(code, write, place)
+    sharing = WriteSafety(code, write, place)
     if cut.cutter is Cutter.UNRECORDED:
         found = _recorded(write, place, sharing, code)
     elif cut.cutter is Cutter.LOST_HOOK:
@@ -32,7 +32,7 @@ def edits(cut: GradientCut, code: Code) -> Iterator[Edit]:
     return on_purpose(found, Check.FIRST_LOSS, f"Gradients now reach {starved}.")
 
 
-def _recorded(write: Write, place: Place, sharing: Sharing, code: Code) -> Iterator[Edit]:
+def _recorded(write: Write, place: Place, sharing: WriteSafety, code: Documents) -> Iterator[Edit]:
     if not is_direct(place):
         yield from code.at(place, reorder.functional_call)
         return

@@ -7,22 +7,22 @@ from collections.abc import Iterator
 from ...evidence import SharedWrite
 from ...model import Kind
 from .. import copies
-from ..code import Code, as_guesses, on_purpose
+from ..code import Documents, as_guesses, on_purpose
 from ..document import Check, Edit
-from ..sharing import Sharing
+from ..sharing import WriteSafety
 from ..syntax import roles_at
 from . import unwritten
 
 
-def edits(note: SharedWrite, code: Code) -> Iterator[Edit]:
+def edits(note: SharedWrite, code: Documents) -> Iterator[Edit]:
     found = _own_values(note, code)
     return on_purpose(found, Check.NOTHING, f"`{note.name}` keeps its earlier values.")
 
 
-def _own_values(note: SharedWrite, code: Code) -> Iterator[Edit]:
+def _own_values(note: SharedWrite, code: Documents) -> Iterator[Edit]:
     write = note.write
     assert write.place is not None
-    sharing = Sharing(code, write, write.place)
+    sharing = WriteSafety(code, write, write.place)
     elsewhere = unwritten.recomputed(code, write) + unwritten.cloned_first(code, write)
     useful = [edit for edit in elsewhere if sharing.keeps_result(edit)]
     if note.kind is Kind.ALIAS_WRITE:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from ...evidence import Bypass, SilentChange, StaleSave, Write
 from ...model import Place
 from .. import copies, forms, loops, reorder
-from ..code import Code, as_guesses, on_purpose
+from ..code import Documents, as_guesses, on_purpose
 from ..document import Check, Edit
-from ..sharing import Safety, Sharing
+from ..sharing import Safety, WriteSafety
 from ..syntax import reads_attribute
 from . import at_save, unwritten
 
@@ -18,7 +18,7 @@ _FALSE_COPIES = ("detach", "cpu", "to", "float", "contiguous", "numpy")
 _UPDATES = (Bypass.STATISTICS, Bypass.REBINDING, Bypass.BUFFER_SYNC)
 
 
-def edits(evidence: Overwrite, code: Code) -> Iterator[Edit]:
+def edits(evidence: Overwrite, code: Documents) -> Iterator[Edit]:
     saved = evidence.saved
     write = evidence.writes[0] if evidence.writes else Write(None, None)
     bypass = evidence.bypass if isinstance(evidence, SilentChange) else None
@@ -51,7 +51,7 @@ def runs_an_earlier_round(stale: Overwrite) -> bool:
     return saved.iterations[: len(rounds)] != rounds or stale.older.is_repeated
 
 
-def _for_earlier_round(stale: Overwrite, code: Code) -> Iterator[Edit]:
+def _for_earlier_round(stale: Overwrite, code: Documents) -> Iterator[Edit]:
     saved, backward, older = stale.saved.place, stale.backward, stale.older
     assert saved and backward and older
     docs = list(dict.fromkeys(code.doc(frame) for frame in (backward, *backward.callers)))
@@ -84,7 +84,7 @@ def _is_in_block(change: Overwrite) -> bool:
     return saved.is_result or any(at_save.happens_inside(change.writes[0], c) for c in callers)
 
 
-def _for_recomputation(change: Overwrite, write: Write, code: Code) -> Iterator[Edit]:
+def _for_recomputation(change: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
     """A copy inside the block would be made again, from the changed values."""
     saved = change.saved
     if isinstance(change, SilentChange) and change.bypass is Bypass.REPEATED:
@@ -95,7 +95,7 @@ def _for_recomputation(change: Overwrite, write: Write, code: Code) -> Iterator[
     yield from _moves(change, write, code)
 
 
-def _moves(evidence: Overwrite, write: Write, code: Code) -> list[Edit]:
+def _moves(evidence: Overwrite, write: Write, code: Documents) -> list[Edit]:
     backward = evidence.backward
     frames = (backward, *backward.callers) if backward else ()
     moves = [
@@ -108,7 +108,7 @@ def _moves(evidence: Overwrite, write: Write, code: Code) -> list[Edit]:
     return as_guesses(moves) if evidence.would_add_to_update or takes_gradient else moves
 
 
-def _for_update(evidence: Overwrite, write: Write, code: Code) -> Iterator[Edit]:
+def _for_update(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
     """Weights and statistics have to be written where they are."""
     saved, backward = evidence.saved, evidence.backward
     yield from _moves(evidence, write, code)
@@ -122,12 +122,12 @@ def _for_update(evidence: Overwrite, write: Write, code: Code) -> Iterator[Edit]
             yield from again if is_sure else as_guesses(again)
 
 
-def _for_value(evidence: Overwrite, write: Write, code: Code) -> Iterator[Edit]:
+def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
     saved, place = evidence.saved, write.place
     if place is None:
         yield from at_save.edits(code, saved, write)
         return
-    sharing = Sharing(code, write, place)
+    sharing = WriteSafety(code, write, place)
     recomputed = unwritten.recomputed(code, write)
     if write.before and write.after and write.before.region != write.after.region:
         recomputed *= len(evidence.writes) == 1  # `unsqueeze` gives a view, for the next to write
@@ -156,7 +156,7 @@ def _for_value(evidence: Overwrite, write: Write, code: Code) -> Iterator[Edit]:
     yield from as_guesses(sharing.sparing([*real_copies, *flags, *arguments], keeps_own=False))
 
 
-def _real_copy(write: Write, place: Place, code: Code) -> Iterator[Edit]:
+def _real_copy(write: Write, place: Place, code: Documents) -> Iterator[Edit]:
     """An earlier line took `.detach()` or `.cpu()` for a copy."""
     if any(link.op in _FALSE_COPIES for link in write.chain):
         last = write.chain[-1]

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from ...evidence import Refusal
 from ...model import Kind, Place
 from .. import copies, forms, tracking
-from ..code import Code, as_guesses, on_purpose
+from ..code import Documents, as_guesses, on_purpose
 from ..document import Check, Edit
-from ..sharing import Safety, Sharing
+from ..sharing import Safety, WriteSafety
 from ..syntax import is_direct, is_on_memory, operands, reads_attribute, roles_at
 from . import unwritten
 
 
-def edits(refusal: Refusal, code: Code) -> Iterator[Edit]:
+def edits(refusal: Refusal, code: Documents) -> Iterator[Edit]:
     write, origin = refusal.write, refusal.origin
     if write.place is None:
         return
-    sharing = Sharing(code, write, write.place)
+    sharing = WriteSafety(code, write, write.place)
     elsewhere = unwritten.recomputed(code, write) + unwritten.cloned_first(code, write)
     if refusal.kind is Kind.LEAF_WRITE:
         yield from _for_leaf(refusal, elsewhere, sharing, code)
@@ -47,7 +47,7 @@ def _subject(refusal: Refusal) -> str:
     return f"`{refusal.subject}`" if refusal.subject else "the tensor"
 
 
-def _source_cloned(refusal: Refusal, place: Place, code: Code) -> Iterator[Edit]:
+def _source_cloned(refusal: Refusal, place: Place, code: Documents) -> Iterator[Edit]:
     doc, roles = code.doc(place), roles_at(refusal.write.scene, place)
     node, statement = doc.operation(place), doc.statement(place)
     is_store = isinstance(node, ast.Subscript) and isinstance(statement, ast.Assign)
@@ -57,7 +57,7 @@ def _source_cloned(refusal: Refusal, place: Place, code: Code) -> Iterator[Edit]
 
 
 def _for_leaf(
-    refusal: Refusal, elsewhere: list[Edit], sharing: Sharing, code: Code
+    refusal: Refusal, elsewhere: list[Edit], sharing: WriteSafety, code: Documents
 ) -> Iterator[Edit]:
     write, subject = refusal.write, _subject(refusal)
     assert write.place is not None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ...evidence import Write
 from .. import copies, flags, forms
-from ..code import Code
+from ..code import Documents
 from ..document import Edit
 from ..syntax import roles_at
 
 
-def recomputed(code: Code, write: Write) -> list[Edit]:
+def recomputed(code: Documents, write: Write) -> list[Edit]:
     """By the module's flag, or by the op's other form."""
     if write.place is None or write.compiled:
         return []
@@ -18,11 +18,11 @@ def recomputed(code: Code, write: Write) -> list[Edit]:
     return list(code.at(write.place, forms.out_of_place, write))
 
 
-def cloned_first(code: Code, write: Write) -> list[Edit]:
+def cloned_first(code: Documents, write: Write) -> list[Edit]:
     return [] if write.compiled else list(code.at(write.place, copies.clone_first, write))
 
 
-def arguments_cloned(code: Code, write: Write) -> list[Edit]:
+def arguments_cloned(code: Documents, write: Write) -> list[Edit]:
     """At each call that led to the write, innermost first."""
     places = (write.place, *write.place.callers) if write.place else ()
     return [

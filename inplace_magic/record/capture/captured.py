@@ -20,7 +20,7 @@ from torch import Tensor
 from ...compat.nodes import MODULE_HOOK_NODE, Node, backward_of
 from ...evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Bypass
 from ..program.frames import next_clock
-from ..program.paths import Path, Shape, walk
+from ..program.paths import Path, ValueKind, walk
 from ..program.position import Position
 from ..program.user_code import is_library_file
 from ..state.calls import Call
@@ -73,8 +73,8 @@ class Captured:
 
 def tensors_within_reach(value: object) -> Iterator[Tensor]:
     """The tensors under a value, other than gradients, which are meant to move on."""
-    for path, item, shape in islice(walk(value, Path("", ())), MAX_ITEMS):
-        if shape is Shape.TENSOR and "grad" not in path.words:
+    for path, item, kind in islice(walk(value, Path("", ())), MAX_ITEMS):
+        if kind is ValueKind.TENSOR and "grad" not in path.words:
             yield item
 
 

@@ -25,12 +25,12 @@ from ...compat.nodes import (
 )
 from ...compat.tensors import base_of, is_wrapped, sparse_parts, version_of
 from ...evidence import Bypass
-from ..program.paths import Path, Shape, walk
+from ..program.paths import Path, ValueKind, walk
 from ..program.position import Position
-from ..state.blocks import Block
+from ..state.blocks import CheckpointBlock
 from ..state.calls import Call
+from ..state.dry_run import dry_run
 from ..state.memory import memory_of
-from ..state.rehearsal import rehearse
 from ..state.run import Run, Thread, Unseen
 from ..state.saves import (
     METADATA_KEY,
@@ -51,7 +51,9 @@ class Nodes:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._node_made = run.events.node_made
-        self.blocks: dict[Thread, list[Block]] = {}  # the checkpointed blocks that are running
+        self.blocks: dict[
+            Thread, list[CheckpointBlock]
+        ] = {}  # the checkpointed blocks that are running
 
     def account_for(self, number: int, position: Position, maker: str | None = None) -> None:
         """Nodes up to `number` that no op made were made by now. `maker` is "" if it has no name."""
@@ -194,7 +196,7 @@ class Nodes:
         place, bypass = live.position, Bypass.SHARED_STORAGE
         return [save, *(s for i in parts[1:] for s in self.unchecked(slot, op, place, i, bypass))]
 
-    def _block(self) -> Block | None:
+    def _block(self) -> CheckpointBlock | None:
         blocks = self.blocks.get(self._run.thread)
         return blocks[-1] if blocks else None
 
@@ -203,7 +205,7 @@ class Nodes:
         if is_checkpoint_holder(packed):
             live.checkpoint = live.checkpoint or NotImplemented
             return block.saves_for(live, slot, op, packed) if (block := self._block()) else []
-        tensors = [item for _, item, shape in walk(packed, Path("", ())) if shape is Shape.TENSOR]
+        tensors = [item for _, item, kind in walk(packed, Path("", ())) if kind is ValueKind.TENSOR]
         return [
             s for t in tensors for s in self.unchecked(slot, op, live.position, t, Bypass.HOOKS)
         ]
@@ -218,15 +220,15 @@ class Nodes:
             holders = [holder for holder, _ in block.packed.values()]
             return [save for h in holders for save in block.saves_for(live, "result", op, h)]
         needs_grad = call.needed_grad or tuple(tensor.requires_grad for tensor in call.inputs)
-        rehearsed = rehearse(call.func, call.args, call.kwargs, needs_grad)
+        tried = dry_run(call.func, call.args, call.kwargs, needs_grad)
         may_have_copied = hook and not is_torchs_own(hook)
-        if rehearsed is None or (rehearsed.saves and may_have_copied):
+        if tried is None or (tried.saves and may_have_copied):
             self.note_hidden(call)
             return []
-        if len(call.targets) > 1:  # only the first is rehearsed
+        if len(call.targets) > 1:  # only the first gets a dry run
             self.note_hidden(call)
         saves = []
-        for slot, index in rehearsed.saves:
+        for slot, index in tried.saves:
             tensor = call.inputs[index]
             if hook:
                 saves += self.unchecked(slot, op, call.position, tensor, Bypass.HOOKS)

@@ -79,7 +79,7 @@ class RawWrites:
         self._reserve = 0
         self._cost = 0
         self._is_behind = False  # a statement has ended with no look after it
-        for save in [save for reference in run.leftovers.polled if (save := reference())]:
+        for save in [save for reference in run.cross_cell.polled if (save := reference())]:
             self._on_polled(save)
         run.events.save_polled.add(self._on_polled)
         run.events.before_backward.add(self._before_backward)
@@ -102,7 +102,7 @@ class RawWrites:
     def _tidy(self) -> None:
         self._polled = [polled for polled in self._polled if _is_of_interest(polled.save())]
         self._mapped = [reference for reference in self._mapped if _is_of_interest(reference())]
-        self._run.leftovers.polled[:] = [polled.save for polled in self._polled] + self._mapped
+        self._run.cross_cell.polled[:] = [polled.save for polled in self._polled] + self._mapped
         self._cost = sum(polled.cost for polled in self._polled)
         self._reserve = min(self._reserve, RESERVED_LOOKS * self._cost)
         if not self._mapped:

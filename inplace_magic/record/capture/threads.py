@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ...compat.frames import pdb_is_monitoring
-from ...compat.landmarks import Entry, Landmark
+from ...compat.landmarks import Landmark, LandmarkEntry
 from ...compat.modes import active_modes, allow_backward_threads, insert_mode, remove_mode
 from ..program.frames import Frame
 from ..state.run import Run, Thread
@@ -32,10 +32,10 @@ _NESTED = "Part of the run was watched by another watch(), and is not in this tr
 class _Displaced(NamedTuple):
     trace_function: Any
     allows_backward_threads: bool
-    watcher: Watcher | None  # of another run, which waits for ours
+    watcher: ThreadWatcher | None  # of another run, which waits for ours
 
 
-class Watcher:
+class ThreadWatcher:
     """The tracer and the mode of one thread."""
 
     def __init__(self, run: Run, codes: Codes, calls: Calls, enter: Callable[..., Any]) -> None:
@@ -44,13 +44,13 @@ class Watcher:
         self.tracer = Tracer(run, self.thread, codes, partial(enter, self))
         self.mode = WatchMode(self.tracer, calls)
         self.tracer.owner = self
-        self._successor: Watcher | None = None
+        self._successor: ThreadWatcher | None = None
         self._root: tuple[FrameType, Any] | None = None
         run.threads.append(self.thread)
 
     def install(self, root: FrameType | None = None) -> None:
         other = getattr(getattr(sys.gettrace(), "__self__", None), "owner", None)
-        other = other if isinstance(other, Watcher) else None
+        other = other if isinstance(other, ThreadWatcher) else None
         if other is not None:
             other.run.gap(_NESTED)
             other._successor = self
@@ -108,7 +108,7 @@ class Threads:
         self._calls = calls
         self._regions = regions
         self._codes = Codes(run)
-        self._watchers: list[Watcher] = []
+        self._watchers: list[ThreadWatcher] = []
         self._origins: dict[int, Frame] = {}  # the line that set each thread or task going, by id
         self._tasks: set[int] = set()
 
@@ -116,8 +116,8 @@ class Threads:
     def statements(self) -> int:
         return sum(watcher.tracer.statements for watcher in self._watchers)
 
-    def _new_watcher(self) -> Watcher:
-        self._watchers.append(Watcher(self._run, self._codes, self._calls, self._enter))
+    def _new_watcher(self) -> ThreadWatcher:
+        self._watchers.append(ThreadWatcher(self._run, self._codes, self._calls, self._enter))
         return self._watchers[-1]
 
     def start(self, root: FrameType | None) -> None:
@@ -183,7 +183,7 @@ class Threads:
         native.f_back.f_trace = on_last_event
         return watcher.tracer.on_call(native, event, arg)
 
-    def _leave_thread(self, watcher: Watcher) -> None:
+    def _leave_thread(self, watcher: ThreadWatcher) -> None:
         watcher.uninstall()  # a mode that is left on a dying thread can hang the interpreter's exit
         with self._run.lock:
             self._watchers[0].thread.statements += watcher.tracer.statements
@@ -191,7 +191,9 @@ class Threads:
             self._watchers.remove(watcher)
             self._run.threads.remove(watcher.thread)
 
-    def _enter(self, watcher: Watcher, entry: Entry, native: FrameType) -> Leave | None:
+    def _enter(
+        self, watcher: ThreadWatcher, entry: LandmarkEntry, native: FrameType
+    ) -> Leave | None:
         stack = watcher.thread.stack
         if entry.mark in _OF_THREADS:
             return self._hand_over(stack, entry.mark, id(entry.read(native)))

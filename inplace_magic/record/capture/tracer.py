@@ -9,16 +9,16 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...compat.frames import RESUMABLE, is_starting, is_yielding
-from ...compat.landmarks import Entry, Landmark, landmark, stands_in_for_apply
+from ...compat.landmarks import Landmark, LandmarkEntry, landmark, stands_in_for_apply
 from ...compat.resizing import keep_resize_unbound
-from ..program.frames import CallPath, Code, Frame, Namespace
+from ..program.frames import CallPath, Frame, Namespace, UserFunction
 from ..program.position import Site
 from ..state.run import Run, Thread
 
 Leave = Callable[[Any, BaseException | None], None]
-EnterLandmark = Callable[[Entry, FrameType], Leave | None]
+EnterLandmark = Callable[[LandmarkEntry, FrameType], Leave | None]
 
-_FORWARD = Entry(Landmark.FUNCTION_FORWARD, "", "")
+_FORWARD = LandmarkEntry(Landmark.FUNCTION_FORWARD, "", "")
 _NEW: Any = object()
 
 
@@ -27,20 +27,24 @@ class Codes:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.roles: dict[int, Code | Entry | None] = {}  # by id, since hashing code is slow
+        self.roles: dict[
+            int, UserFunction | LandmarkEntry | None
+        ] = {}  # by id, since hashing code is slow
         self._alive: list[CodeType] = []
-        self.forwards: set[Code] = set()  # those that stand in for `Function.apply`
-        self.root_paths: dict[Code, CallPath] = {}
+        self.forwards: set[UserFunction] = set()  # those that stand in for `Function.apply`
+        self.root_paths: dict[UserFunction, CallPath] = {}
         self.sites: list[Site] = []
         self.paused_turns: dict[int, list[int]] = {}  # of generators, by frame
 
-    def role(self, native: FrameType, is_users: bool = False) -> Code | Entry | None:
+    def role(
+        self, native: FrameType, is_users: bool = False
+    ) -> UserFunction | LandmarkEntry | None:
         code = native.f_code
         role = self.roles.get(id(code), _NEW)
-        if role is _NEW or (is_users and not isinstance(role, Code)):
+        if role is _NEW or (is_users and not isinstance(role, UserFunction)):
             role = landmark(code)
             if role is None and (is_users or self._run.user_code.has(native)):
-                role = Code(code, self._run.user_code.running_source(native))
+                role = UserFunction(code, self._run.user_code.running_source(native))
                 self.forwards.update([role] if stands_in_for_apply(native) else [])
             elif role is None and stands_in_for_apply(native):
                 role = _FORWARD
@@ -194,7 +198,7 @@ class Tracer:
         try:
             if role is _NEW:
                 role = self.codes.role(native)
-            if isinstance(role, Code):
+            if isinstance(role, UserFunction):
                 return None if self.in_op else self._enter(native, role).on_event
             if role is None or (self.in_op and role.mark is not Landmark.CHECKPOINT_PACK):
                 return None
@@ -206,7 +210,7 @@ class Tracer:
             self.run.fail(error)
             return None
 
-    def _push(self, native: FrameType, code: Code) -> TracedFrame:
+    def _push(self, native: FrameType, code: UserFunction) -> TracedFrame:
         stack = self.thread.stack
         if stack:
             frame = TracedFrame(self, native, stack[-1].path_into(code), stack[-1])
@@ -219,7 +223,7 @@ class Tracer:
         stack.append(frame)
         return frame
 
-    def _enter(self, native: FrameType, code: Code) -> TracedFrame:
+    def _enter(self, native: FrameType, code: UserFunction) -> TracedFrame:
         is_forward = code in self.codes.forwards
         leave = self.guarded(self._enter_landmark, _FORWARD, native) if is_forward else None
         frame = self._push(native, code)
@@ -284,7 +288,7 @@ class Tracer:
         followed = {*self._older, *self._landmarks, *(frame.native for frame in known)}
         for native in reversed(running):
             role = None if native in followed else self.codes.role(native)
-            if isinstance(role, Code):
+            if isinstance(role, UserFunction):
                 self._join(native, role)
             elif role is not None and role.mark is Landmark.MODULE_CALL:
                 native.f_trace = self.on_call(native, "call", None)

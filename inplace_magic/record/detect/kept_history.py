@@ -52,7 +52,7 @@ class _Past:
 class KeptHistories:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._past: _Past = run.leftovers.by_detector.setdefault(type(self), _Past())
+        self._past: _Past = run.cross_cell.by_detector.setdefault(type(self), _Past())
         self._past.open = dict.fromkeys(self._past.open)
         self._notes: dict[Location, tuple[Tie, KeptHistory]] = {}
         self._wasted: set[Location] = set()  # a chain from there has died unused

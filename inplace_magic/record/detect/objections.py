@@ -7,7 +7,7 @@ from torch import Tensor
 from ...compat.errors import objection, refusal_kind, stale_error, wanted_by_result
 from ...compat.modes import in_transform
 from ...compat.tensors import batch_levels
-from ...evidence import AliasLink, Objection, RefusedWrite, Write
+from ...evidence import AliasLink, RefusalReason, RefusedWrite, Write
 from ..program.tracebacks import innermost_user_place
 from ..state.calls import Call, Target
 from ..state.memory import memory_of
@@ -17,7 +17,11 @@ from ..state.snapshots import state_of
 
 MAX_OPERANDS = 3
 # An op that is not in place can give the others too.
-_ONLY_OF_WRITES = set(Objection) - {Objection.OTHER, Objection.FIT, Objection.BATCHED_OUT}
+_ONLY_OF_WRITES = set(RefusalReason) - {
+    RefusalReason.OTHER,
+    RefusalReason.FIT,
+    RefusalReason.BATCHED_OUT,
+}
 
 
 def _fingerprint(error: BaseException) -> tuple[int, str]:
@@ -69,8 +73,8 @@ class Objections:
         if best is None or not levels[best] or levels.get(refused.write.name or "") == levels[best]:
             return
         is_read = any(levels.get(path.root) for path in self._run.frame.statement.loads)
-        if refused.objection is Objection.SHAPE and is_read:  # the batch is a hidden dimension
-            refused.objection = Objection.UNBATCHED
+        if refused.objection is RefusalReason.SHAPE and is_read:  # the batch is a hidden dimension
+            refused.objection = RefusalReason.UNBATCHED
         if all(found <= levels[best] for found in levels.values()):
             refused.batched = best
             refused.operands = (state_of(variables[best], 0),)

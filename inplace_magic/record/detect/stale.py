@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...compat.errors import StaleError, stale_error
 from ...compat.tensors import version_of
-from ...evidence import Outcome, Saved, StaleSave, Write
+from ...evidence import Saved, Staleness, StaleSave, Write
 from ...model import Place
 from ..program.tracebacks import innermost_user_place
 from ..state.calls import Backward, Call, Target
@@ -73,7 +73,7 @@ class StaleSaves:
             run.last_backward = backward.position.clock
         if self._went_stale and not run.thread.backwards:
             for save in self._take_stale():
-                self._report(save, Outcome.UNNEEDED, backward.position.place())
+                self._report(save, Staleness.UNNEEDED, backward.position.place())
 
     def _take_stale(self) -> list[Save]:
         saves = [s for ref in self._went_stale if (s := ref()) and s.is_stale and not s.ran]
@@ -90,13 +90,13 @@ class StaleSaves:
         if culprit:
             raised = innermost_user_place(error.__traceback__, self._run.user_code)
             raised = raised if raised and raised.location != place.location else place
-            self._report(culprit, Outcome.RAISED, place, raised, backward)
+            self._report(culprit, Staleness.RAISED, place, raised, backward)
             self._run.explained = id(error)
         seen = {culprit and (culprit.position, culprit.memory)}  # `a * a` saves one tensor twice
         for save in stale:
             if save in old and (save.position, save.memory) not in seen:
                 seen.add((save.position, save.memory))
-                self._report(save, Outcome.NEEDED, place, failed=backward)
+                self._report(save, Staleness.NEEDED, place, failed=backward)
         for save in stale:
             save.ran = True
 
@@ -117,7 +117,7 @@ class StaleSaves:
         saved = Saved(None, "", "", False, None, message.expected, message.shape or ())
         if writes:
             saved = replace(saved, place=place, op=writes[0].compiled or "")
-        evidence = StaleSave(saved, writes, message.found, Outcome.RAISED, place, place)
+        evidence = StaleSave(saved, writes, message.found, Staleness.RAISED, place, place)
         evidence.described = message.text
         self._run.report(("message", place), lambda: evidence)
         self._run.explained = id(error)
@@ -135,12 +135,12 @@ class StaleSaves:
             # Updating the weights after a backward is what training does, whatever else saved them.
             is_update = run.last_backward > 0 and save.noticed[0][0].is_parameter
             passed_by = run.last_backward > saved_at or is_update
-            self._report(save, Outcome.UNNEEDED if passed_by else Outcome.PENDING, None)
+            self._report(save, Staleness.UNNEEDED if passed_by else Staleness.PENDING, None)
 
     def _report(
         self,
         save: Save,
-        outcome: Outcome,
+        outcome: Staleness,
         backward: Place | None,
         raised: Place | None = None,
         failed: Backward | None = None,

@@ -74,7 +74,7 @@ def _differs_without_cache(call: Call) -> bool:
 class StaleCaches:
     def __init__(self, run: Run) -> None:
         self._run = run
-        kept: _Kept = run.leftovers.by_detector.setdefault(type(self), _Kept({}, {}))
+        kept: _Kept = run.cross_cell.by_detector.setdefault(type(self), _Kept({}, {}))
         self._cast, self._computed = kept
         self._blocks: dict[bool, Position] = {}  # the outermost, by whether it is autocast's
         if self._cast or self._computed:

@@ -57,7 +57,7 @@ def _drop_snapshot(frame: Frame) -> None:
     frame.locals.variables()
 
 
-class Code:
+class UserFunction:
     """What is known of one of the user's code objects."""
 
     def __init__(self, code: CodeType, source: Source) -> None:
@@ -84,7 +84,7 @@ class CallPath:
     """A function as reached by one chain of calls, with a site for each line that has run."""
 
     def __init__(
-        self, code: Code, caller: tuple[Site, int] | None, modules: tuple[Owner, ...]
+        self, code: UserFunction, caller: tuple[Site, int] | None, modules: tuple[Owner, ...]
     ) -> None:
         self.code = code
         self.caller = caller
@@ -193,7 +193,7 @@ class Frame:
             self.settle()
         return Position(self.site, self.native.f_lasti, self.iterations, self.clock, library)
 
-    def path_into(self, code: Code) -> CallPath:
+    def path_into(self, code: UserFunction) -> CallPath:
         """For a call that this frame is making."""
         site, offset = self.site, self.native.f_lasti
         path = site.children.get((offset, code))
@@ -203,7 +203,7 @@ class Frame:
             )
         return path
 
-    def _recursive_path(self, code: Code) -> CallPath | None:
+    def _recursive_path(self, code: UserFunction) -> CallPath | None:
         frame: Frame | None = self
         while frame is not None:
             is_alike = frame.path.modules is self.site.modules or self.depth >= MAX_CALL_DEPTH

@@ -34,7 +34,7 @@ class Access(IntEnum):  # paths are dict keys, and an int hashes faster
     UNKNOWN = auto()
 
 
-class Shape(Enum):
+class ValueKind(Enum):
     TENSOR = auto()
     SEQUENCE = auto()
     DICT = auto()
@@ -58,7 +58,7 @@ _ATTRIBUTE, _ITEM, _ITEM_BY_VARIABLE, _OPTIMIZER_STATE, _UNKNOWN = Access
     _LIBRARY_OBJECT,
     _NAMESPACE,
     _ATOM,
-) = Shape
+) = ValueKind
 
 Link = tuple[Access, Any]
 GRAD: Link = (_ATTRIBUTE, "grad")
@@ -103,8 +103,8 @@ class Found(NamedTuple):
     owners: tuple[Any, ...]
 
 
-_SHAPES: dict[int, tuple[type, Shape]] = {}  # by id, since a metaclass may define __hash__
-_BY_BASE: list[tuple[Any, Shape]] = [
+_KINDS: dict[int, tuple[type, ValueKind]] = {}  # by id, since a metaclass may define __hash__
+_BY_BASE: list[tuple[Any, ValueKind]] = [
     (Tensor, _TENSOR),
     (torch.nn.Module, _MODULE),
     (torch.optim.Optimizer, _OPTIMIZER),
@@ -117,17 +117,17 @@ _BY_BASE: list[tuple[Any, Shape]] = [
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
-def shape_of(value: object) -> Shape:
-    known = _SHAPES.get(id(type(value)))
+def value_kind(value: object) -> ValueKind:
+    known = _KINDS.get(id(type(value)))
     if known is None:
-        known = _SHAPES[id(type(value))] = type(value), _classify(type(value))
+        known = _KINDS[id(type(value))] = type(value), _classify(type(value))
     return known[1]
 
 
-def _classify(cls: type) -> Shape:
-    for bases, shape in _BY_BASE:
+def _classify(cls: type) -> ValueKind:
+    for bases, kind in _BY_BASE:
         if issubclass(cls, bases):
-            return shape
+            return kind
     if cls.__module__ == "builtins" and not cls.__dictoffset__:
         return _ATOM
     return _LIBRARY_OBJECT if is_library_module(sys.modules.get(cls.__module__)) else _USER_OBJECT
@@ -185,8 +185,8 @@ def grad_of(tensor: Tensor) -> Tensor | None:
 def follow(value: Any, link: Link) -> tuple[Any, Link]:
     """One step along a path. Gives the link as `children` spells it, so that names agree."""
     access, key = link
-    shape = shape_of(value)
-    if shape is _MODULE and access in (_ATTRIBUTE, _ITEM):
+    kind = value_kind(value)
+    if kind is _MODULE and access in (_ATTRIBUTE, _ITEM):
         attributes = module_attributes(value)
         if access is _ITEM:
             size = len(attributes.get("_modules", ()))
@@ -198,18 +198,18 @@ def follow(value: Any, link: Link) -> tuple[Any, Link]:
                 return members[key], link
         return attributes.get(key, MISSING), link
     if access is _ATTRIBUTE:
-        if shape is _TENSOR:
+        if kind is _TENSOR:
             grad = grad_of(value) if key == "grad" else None
             return (MISSING if grad is None else grad), link
-        return (MISSING if shape is _ATOM else _attributes(value).get(key, MISSING)), link
-    if access is _ITEM and shape is _DICT:
+        return (MISSING if kind is _ATOM else _attributes(value).get(key, MISSING)), link
+    if access is _ITEM and kind is _DICT:
         return dict.get(value, key, MISSING), link
-    if access is _ITEM and shape is _SEQUENCE and type(key) is int:
+    if access is _ITEM and kind is _SEQUENCE and type(key) is int:
         base = _sequence_base(value)
         size = base.__len__(value)
         if -size <= key < size:
             return base.__getitem__(value, key), (access, key % size)
-    if access is _OPTIMIZER_STATE and shape is _OPTIMIZER:
+    if access is _OPTIMIZER_STATE and kind is _OPTIMIZER:
         attributes = _attributes(value)
         try:
             parameter = attributes["param_groups"][key[0]]["params"][key[1]]
@@ -260,26 +260,26 @@ def _is_plain_key(key: object) -> bool:
     return type(key) in (int, str)
 
 
-def children(value: Any, shape: Shape) -> Iterator[tuple[Link, Any]]:
-    if shape is _TENSOR:
+def children(value: Any, kind: ValueKind) -> Iterator[tuple[Link, Any]]:
+    if kind is _TENSOR:
         if (grad := grad_of(value)) is not None:
             yield GRAD, grad
-    elif shape is _SEQUENCE:
+    elif kind is _SEQUENCE:
         base = _sequence_base(value)
         for index in _ends(base.__len__(value)):
             yield (_ITEM, index), base.__getitem__(value, index)
-    elif shape is _DICT:
+    elif kind is _DICT:
         for key, child in list(islice(dict.items(value), MAX_ITEMS)):
             if _is_plain_key(key):
                 yield (_ITEM, key), child
-    elif shape is _MODULE:
+    elif kind is _MODULE:
         attributes = module_attributes(value)
         tables = [attributes.get(table) for table in _MODULE_TABLES]
         for members in (*(table for table in tables if isinstance(table, dict)), attributes):
             for name, child in list(members.items()):
                 if members is not attributes or name not in _MODULE_PLUMBING:
                     yield (_ATTRIBUTE, name), child
-    elif shape is _OPTIMIZER:
+    elif kind is _OPTIMIZER:
         attributes = _attributes(value)
         for number, group in enumerate(attributes.get("param_groups", ())):
             for index, parameter in enumerate(group["params"]):
@@ -287,7 +287,7 @@ def children(value: Any, shape: Shape) -> Iterator[tuple[Link, Any]]:
                     yield (_OPTIMIZER_STATE, (number, index)), state
     else:
         for name, child in list(_attributes(value).items()):
-            if shape is _USER_OBJECT or (is_tensor(child) and not name.startswith("_")):
+            if kind is _USER_OBJECT or (is_tensor(child) and not name.startswith("_")):
                 yield (_ATTRIBUTE, name), child
 
 
@@ -297,33 +297,33 @@ _UNLISTED = (_ATOM, _NAMESPACE)
 
 def submodules(value: Any, path: Path) -> list[tuple[Path, Any]]:
     found, seen = [(path, value)], {id(value)}
-    for path, module in found if shape_of(value) is _MODULE else ():
+    for path, module in found if value_kind(value) is _MODULE else ():
         for name, child in module_attributes(module).get("_modules", {}).items():
-            if shape_of(child) is _MODULE and id(child) not in seen:
+            if value_kind(child) is _MODULE and id(child) not in seen:
                 seen.add(id(child))
                 found.append((path.then((_ATTRIBUTE, name)), child))
     return found[1:]
 
 
-def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, Any, Shape]]:
+def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, Any, ValueKind]]:
     """Everything under a name, breadth first, so that the shortest name comes first."""
     if type(value) is Tensor and grad_of(value) is None:
         yield path, value, _TENSOR
         return
-    queue = deque([(path, value, shape_of(value))])
+    queue = deque([(path, value, value_kind(value))])
     seen: set[int] = set()
     visits = 0
     while queue:
-        path, value, shape = queue.popleft()
-        if shape in _UNLISTED or id(value) in seen:
+        path, value, kind = queue.popleft()
+        if kind in _UNLISTED or id(value) in seen:
             continue
-        if shape is not _TENSOR:
-            if not objects and shape not in (_SEQUENCE, _DICT):
+        if kind is not _TENSOR:
+            if not objects and kind not in (_SEQUENCE, _DICT):
                 continue
             seen.add(id(value))
-        yield path, value, shape
+        yield path, value, kind
         if visits < MAX_VISITS and len(path.links) < MAX_DEPTH:
-            for link, child in children(value, shape):
+            for link, child in children(value, kind):
                 visits += 1
-                if (child_shape := shape_of(child)) not in _UNLISTED:
-                    queue.append((path.then(link), child, child_shape))
+                if (child_kind := value_kind(child)) not in _UNLISTED:
+                    queue.append((path.then(link), child, child_kind))

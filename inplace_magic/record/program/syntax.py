@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from ...compat.frames import span_at
-from ...expressions import in_place_method, receivers
+from ...source.expressions import in_place_method, receivers
 from .paths import Path
 from .position import Position
 from .statements import Statement, path_of

@@ -30,7 +30,7 @@ _NEEDS_NO_VALUES = frozenset(
 _BIAS_POSITION = {"linear": 2, "conv1d": 2, "conv2d": 2, "conv3d": 2}
 
 
-class Block:
+class CheckpointBlock:
     def __init__(self, run: Run, arguments: list[Save]) -> None:
         self._run = run
         self._arguments = arguments

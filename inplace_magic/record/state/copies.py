@@ -25,7 +25,7 @@ LARGE_LOADED_PARAMETER = 256 << 10
 
 
 @dataclass
-class Leftovers:
+class CrossCellState:
     """What one recording hands to the next, since graphs and models outlive a cell.
 
     All references are weak and have no callback, in which a Ctrl-C would be lost.
@@ -63,10 +63,10 @@ def has_changed(save: Save) -> bool:
 
 
 class Copies:
-    def __init__(self, budget_mb: float, leftovers: Leftovers, events: Events) -> None:
+    def __init__(self, budget_mb: float, cross_cell: CrossCellState, events: Events) -> None:
         self._budget = budget_mb * 2**20
-        self._copies = leftovers.copies
-        self._polled = leftovers.polled
+        self._copies = cross_cell.copies
+        self._polled = cross_cell.polled
         self._events = events
         self._recount()
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...compat.modes import in_transform
 from ...compat.nodes import in_backward
 from ...compat.tensors import base_of
-from ...evidence import Saved, Scene, Write
+from ...evidence import Holders, Saved, Write
 from ...model import GraphNode, TensorState
 from ..program.position import Site
 from ..program.user_code import PACKAGE_DIR, UserCode
@@ -42,7 +42,7 @@ class Describe:
         tensor, names = target.tensor, self._names
         memory = memory_of(tensor) if call.op.sets else target.memory  # `.data =` has moved it
         chain: tuple = ()
-        scene = Scene()
+        scene = Holders()
         if memory is not None:
             scene = (self._scenes.of_write if search else self._scenes.glance)(
                 call.position, memory
@@ -86,10 +86,10 @@ class Describe:
             save.name = best_name(names, (save.object_id, save.base_id), statement)
         self._scene_of(save)
 
-    def _scene_of(self, save: Save) -> Scene:
+    def _scene_of(self, save: Save) -> Holders:
         """The first call decides, since the saving line's variables may be gone later."""
         position = save.position
-        return self._scenes.glance(position, save.memory, save.slot) if position else Scene()
+        return self._scenes.glance(position, save.memory, save.slot) if position else Holders()
 
     def past_write(self, past: PastWrite, memory: Memory, tensor: Tensor | None = None) -> Write:
         position, op, *versions = past

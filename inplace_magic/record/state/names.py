@@ -14,11 +14,11 @@ from ..program.paths import (
     Access,
     Found,
     Path,
-    Shape,
+    ValueKind,
     is_tensor,
     resolve,
-    shape_of,
     value_at,
+    value_kind,
     walk,
 )
 from ..program.statements import Statement
@@ -27,7 +27,7 @@ from .memory import Memory, memory_of
 MAX_RESCANS = 16  # of all variables, to name a tensor that appeared past the detail limit
 _NOT_THE_USERS = re.compile(r"_+\d*|_[iod]h|_i+\d*|In|Out|exit|quit|__\w+__|\W.*")
 
-_ATOM = Shape.ATOM
+_ATOM = ValueKind.ATOM
 
 Name = tuple[Namespace, Path]
 
@@ -86,10 +86,10 @@ class Names:
         self, namespace: Namespace, path: Path, value: Any, objects: bool = True
     ) -> list[Named]:
         tensors: list[Named] = []
-        if shape_of(value) is _ATOM:
+        if value_kind(value) is _ATOM:
             return tensors
-        for inner, item, shape in walk(value, path, objects):
-            if shape is Shape.TENSOR:
+        for inner, item, kind in walk(value, path, objects):
+            if kind is ValueKind.TENSOR:
                 self.add((namespace, inner), item)
                 tensors.append(Named(namespace, inner, item))
             elif self._objects.get(id(item)) != (namespace, inner):

@@ -18,7 +18,7 @@ from ..program.frames import Frame, next_clock
 from ..program.position import Position
 from ..program.user_code import UserCode
 from .calls import Backward
-from .copies import Copies, Leftovers
+from .copies import Copies, CrossCellState
 from .describe import Describe
 from .events import Events
 from .names import Names
@@ -56,15 +56,15 @@ class Thread:
 
 
 class Run:
-    def __init__(self, limits: Limits, user_code: UserCode, leftovers: Leftovers) -> None:
+    def __init__(self, limits: Limits, user_code: UserCode, cross_cell: CrossCellState) -> None:
         self.limits = limits
         self.user_code = user_code
-        self.leftovers = leftovers
+        self.cross_cell = cross_cell
         self.recording = Recording()
         self.events = Events()
         self.names = Names()
         self.describe = Describe(self.names, user_code, limits.max_values)
-        self.copies = Copies(limits.copy_budget_mb, leftovers, self.events)
+        self.copies = Copies(limits.copy_budget_mb, cross_cell, self.events)
         self.lock = threading.RLock()
         self.threads: list[Thread] = []
         self.thread = Thread()  # the one whose event is being handled

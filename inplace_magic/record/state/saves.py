@@ -215,7 +215,7 @@ class _Saves(list[weakref.ref[Save]]):
     def unsorted(self) -> list[Save]:
         saves = _listening(self)
         if len(saves) > MAX_UNSORTED:
-            self.index = self.index or _Index()
+            self.index = self.index or _SaveIndex()
             self.index.add(saves)
             saves = []
         if len(saves) != len(self):
@@ -223,7 +223,7 @@ class _Saves(list[weakref.ref[Save]]):
         return saves
 
 
-class _Index:
+class _SaveIndex:
     """Many saves by address and by counter, so that a write costs only what it touches."""
 
     def __init__(self) -> None:

@@ -13,10 +13,20 @@ from torch.utils.checkpoint import checkpoint
 
 from ...compat.nodes import backward_hooks, has_forward_hooks, sequence_nr_of
 from ...compat.tensors import base_of, sparse_parts
-from ...evidence import Holder, Role, Scene
+from ...evidence import Holder, Holders, Role
 from ...model import Location, Place
 from ..program.frames import Namespace
-from ..program.paths import MISSING, Access, Link, Path, Shape, children, resolve, shape_of, walk
+from ..program.paths import (
+    MISSING,
+    Access,
+    Link,
+    Path,
+    ValueKind,
+    children,
+    resolve,
+    value_kind,
+    walk,
+)
 from ..program.position import Position, Site
 from ..program.user_code import UserCode, is_library_file, location_in
 from .memory import Memory, memory_of
@@ -27,7 +37,7 @@ MAX_VISITS = 200_000  # of tensors, containers and objects, over the whole run
 FIRST_SURVEYS = 3  # of one call; then only if the memory is shared in a way that is new there
 MAX_KINDS_OF_SHARING = 4
 _UNSEEN = Holder("", None, (0, "unseen"))
-_CONTAINERS = (Shape.SEQUENCE, Shape.DICT)
+_CONTAINERS = (ValueKind.SEQUENCE, ValueKind.DICT)
 
 
 @dataclass(slots=True)
@@ -65,16 +75,16 @@ class Scenes:
         self._user_code = user_code
         self._writers: dict[tuple[Site, int], _Writer] = {}
         self._visits = 0
-        self._glances: dict[tuple[Site, int, str], Scene] = {}
+        self._glances: dict[tuple[Site, int, str], Holders] = {}
 
-    def glance(self, position: Position, memory: Memory, part: str = "") -> Scene:
+    def glance(self, position: Position, memory: Memory, part: str = "") -> Holders:
         """Only what the statement at `position`, and those that called it, mention."""
         key = position.site, position.offset, part
         if key not in self._glances:
-            self._glances[key] = Scene(self._roles(position, memory))
+            self._glances[key] = Holders(self._roles(position, memory))
         return self._glances[key]
 
-    def of_write(self, position: Position, memory: Memory) -> Scene:
+    def of_write(self, position: Position, memory: Memory) -> Holders:
         writer = self._writers.setdefault((position.site, position.offset), _Writer())
         survey = writer.survey
         if not (survey and survey.clock == position.clock) and self._is_due(writer, memory):
@@ -82,12 +92,12 @@ class Scenes:
             writer.surveys += 1
         roles = self.glance(position, memory).roles
         if survey is None or not survey.is_whole:
-            return Scene(roles)
+            return Holders(roles)
         if survey.clock == position.clock:
             writer.add(survey.holders.get(memory.serial, ()))
         if memory.is_open_to_raw_writes():
             writer.add([_UNSEEN])
-        return Scene(
+        return Holders(
             roles,
             writer.holders,
             survey.histories,
@@ -153,20 +163,20 @@ class Scenes:
         return survey
 
     def _note(self, survey: _Survey, variable: Holder, root: Any) -> None:
-        for path, value, shape in walk(root, Path(variable.name, ())):
+        for path, value, kind in walk(root, Path(variable.name, ())):
             self._visits += 1
-            if shape is Shape.MODULE:
+            if kind is ValueKind.MODULE:
                 survey.has_forward_hooks |= has_forward_hooks(value)
                 for hook in backward_hooks(value):
                     code = getattr(hook, "__code__", None)
                     if code is not None and not is_library_file(code.co_filename):
                         source = self._user_code.source(code.co_filename)
                         survey.hooks.setdefault(str(path), location_in(source, code.co_firstlineno))
-            elif shape is Shape.OPTIMIZER:
+            elif kind is ValueKind.OPTIMIZER:
                 holder = _holder(variable, root, path)._replace(is_settable=False)
                 for group in vars(value).get("param_groups", ()):
                     _add(survey, holder, group["params"])
-            elif shape is Shape.TENSOR:
+            elif kind is ValueKind.TENSOR:
                 _note_tensor(survey, variable, root, path, value)
 
 
@@ -237,28 +247,28 @@ def _as_code(root: str, links: tuple[Link, ...]) -> str:
 
 
 def _role(value: Any, memory: Memory) -> Role | None:
-    shape = shape_of(value)
-    if shape is Shape.TENSOR:
+    kind = value_kind(value)
+    if kind is ValueKind.TENSOR:
         return Role.SAME if memory in _memories(value) else Role.TENSOR
-    if shape in _CONTAINERS:
-        items = (item for _, item in children(value, shape) if shape_of(item) is Shape.TENSOR)
+    if kind in _CONTAINERS:
+        items = (item for _, item in children(value, kind) if value_kind(item) is ValueKind.TENSOR)
         return Role.HOLDS if any(memory_of(item) is memory for item in items) else Role.OTHER
     if memory.holds_array(value):
         return Role.ARRAY
     if value is checkpoint:
         return Role.CHECKPOINT
-    if shape is Shape.NAMESPACE:
+    if kind is ValueKind.NAMESPACE:
         return Role.NAMESPACE
     return None if value is MISSING else Role.OTHER
 
 
 def form_of(value: Any) -> str | None:
     """See `SharedWrite.form`."""
-    shape = shape_of(value)
-    if shape in _CONTAINERS:
-        if {shape_of(item) for _, item in children(value, shape)} != {Shape.TENSOR}:
+    kind = value_kind(value)
+    if kind in _CONTAINERS:
+        if {value_kind(item) for _, item in children(value, kind)} != {ValueKind.TENSOR}:
             return None
-        return "dict" if shape is Shape.DICT else "list"
-    if shape is Shape.TENSOR:
+        return "dict" if kind is ValueKind.DICT else "list"
+    if kind is ValueKind.TENSOR:
         return "tensor"
     return "array" if hasattr(type(value), "__array_interface__") else None

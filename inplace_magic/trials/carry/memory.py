@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
 
 @dataclass
-class Block:
+class MemoryBlock:
     start: int
     end: int
     pieces: dict[int, Piece] = field(default_factory=dict)  # by number
@@ -44,15 +44,15 @@ def _bytes_at(address: int, size: int) -> Any:
     return (ctypes.c_char * size).from_address(address) if size else bytearray()
 
 
-def write(holders: list[Any], file: IO[bytes]) -> list[Block]:
+def write(holders: list[Any], file: IO[bytes]) -> list[MemoryBlock]:
     pieces = dict(enumerate(map(piece_of, holders)))
-    blocks: list[Block] = []
+    blocks: list[MemoryBlock] = []
     last = None
     for number, piece in sorted(pieces.items(), key=lambda item: item[1].address):
         is_shared = piece.device == "cpu" and not piece.resizable and piece.size > 0
         block = last if is_shared and last and piece.address < last.end else None
         if block is None:
-            blocks.append(block := Block(piece.address, piece.address))
+            blocks.append(block := MemoryBlock(piece.address, piece.address))
         block.end = max(block.end, piece.address + piece.size)
         block.pieces[number] = piece
         last = block if is_shared else last
@@ -71,7 +71,7 @@ def _write_through_kernel(descriptor: int, contents: Any) -> None:
         rest = rest[os.write(descriptor, rest) :]
 
 
-def read(blocks: list[Block], file: Any) -> dict[int, Any]:
+def read(blocks: list[MemoryBlock], file: Any) -> dict[int, Any]:
     holders: dict[int, Any] = {}
     for block in blocks:
         number, first = next(iter(block.pieces.items()))

@@ -4,7 +4,7 @@ Three layers: file operations are diverted to a scratch folder, other effects th
 are refused, and Landlock refuses the rest.
 """
 
-from .effects import Refusal, RefusedError, refusal_in
+from .effects import RefusedEffect, RefusedError, refusal_in
 from .inherited import Inherited
 from .journal import Journal, Snapshot
 from .landlock import not_covered
@@ -13,7 +13,7 @@ from .sealed import Seal
 __all__ = [
     "Inherited",
     "Journal",
-    "Refusal",
+    "RefusedEffect",
     "RefusedError",
     "Seal",
     "Snapshot",

@@ -18,7 +18,7 @@ from .overlay import Overlay
 Function = Callable[..., Any]
 
 
-class _Entry:
+class _OverlayEntry:
     """An `os.DirEntry` as the overlay sees it."""
 
     def __init__(self, name: Any, path: Any, absolute: str, type_of: Function) -> None:
@@ -47,11 +47,11 @@ class _Entry:
         return stat.S_ISREG(self._type(follow_symlinks))
 
 
-class _Entries(contextlib.AbstractContextManager, Iterator[_Entry]):
-    def __init__(self, entries: list[_Entry]) -> None:
+class _Entries(contextlib.AbstractContextManager, Iterator[_OverlayEntry]):
+    def __init__(self, entries: list[_OverlayEntry]) -> None:
         self._entries = iter(entries)
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> _OverlayEntry:
         return next(self._entries)
 
     def close(self, *_: object) -> None:
@@ -234,7 +234,9 @@ class Diversion:
         join = os.path.join
         return _Entries(
             [
-                _Entry(name, join(prefix, name), join(folder, os.fsdecode(name)), self._type_of)
+                _OverlayEntry(
+                    name, join(prefix, name), join(folder, os.fsdecode(name)), self._type_of
+                )
                 for name in self._listdir(real, path)
             ]
         )

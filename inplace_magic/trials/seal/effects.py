@@ -41,7 +41,7 @@ _REFUSED_BY_SYSTEM = re.compile(
 )
 
 
-class Refusal(NamedTuple):
+class RefusedEffect(NamedTuple):
     what: str  # goes on from the line: "would use the network"
     filename: str | None
     lineno: int
@@ -50,22 +50,22 @@ class Refusal(NamedTuple):
 class RefusedError(Exception):
     """Carries a refusal out of a job, whose clean-up takes away the texts that place it."""
 
-    def __init__(self, refusal: Refusal) -> None:
+    def __init__(self, refusal: RefusedEffect) -> None:
         self.refusal = refusal
 
 
-def refusal_here(what: str) -> Refusal:
+def refusal_here(what: str) -> RefusedEffect:
     return _at_users_line(what, traceback.walk_stack(sys._getframe()))
 
 
-def _at_users_line(what: str, innermost_first: Iterator[tuple[FrameType, int]]) -> Refusal:
+def _at_users_line(what: str, innermost_first: Iterator[tuple[FrameType, int]]) -> RefusedEffect:
     for frame, lineno in innermost_first:
         if is_user_frame(frame) and frame.f_back:  # the outermost only started this process
-            return Refusal(what, frame.f_code.co_filename, lineno)
-    return Refusal(what, None, 0)
+            return RefusedEffect(what, frame.f_code.co_filename, lineno)
+    return RefusedEffect(what, None, 0)
 
 
-def refusal_in(error: BaseException) -> Refusal | None:
+def refusal_in(error: BaseException) -> RefusedEffect | None:
     """The seal's part in an error, which is then no fault of the code under trial."""
     if isinstance(error, RefusedError):
         return error.refusal

@@ -15,7 +15,7 @@ from ...compat import sealing
 from ...compat.aliases import replace_everywhere
 from . import landlock
 from .diversion import Diversion
-from .effects import STARTS_PROGRAM, Effects, Refusal, refusal_here
+from .effects import STARTS_PROGRAM, Effects, RefusedEffect, refusal_here
 from .journal import Snapshot
 from .overlay import Overlay
 
@@ -44,7 +44,7 @@ class Seal:
     ) -> None:
         """`guard` is the version of Landlock to use."""
         self._work = tempfile.mkdtemp(prefix="w", dir=snapshot.scratch)
-        self._report: Callable[[Refusal], object] | None = None
+        self._report: Callable[[RefusedEffect], object] | None = None
         _fall_silent()
         sys.dont_write_bytecode = True
         tempfile.gettempdir()  # it is found by writing a file, and remembered
@@ -68,7 +68,7 @@ class Seal:
     def begin(
         self,
         snapshot: Snapshot,
-        report: Callable[[Refusal], object] | None = None,
+        report: Callable[[RefusedEffect], object] | None = None,
         prepare: Callable[[Overlay], None] | None = None,
     ) -> None:
         """Forget all changes. `report` hears of a refusal, which then ends the process."""

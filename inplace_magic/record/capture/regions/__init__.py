@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ....compat.landmarks import Entry, Landmark, read_function_call
+from ....compat.landmarks import Landmark, LandmarkEntry, read_function_call
 from ....compat.modes import in_transform
 from ...state.run import Run
 from ..calls import Calls
@@ -44,7 +44,7 @@ class Regions:
         self._bulk_writes = BulkWrites(run, writes, calls)
         self._opaque = Opaque(run, nodes, writes)
 
-    def enter(self, mode: WatchMode, entry: Entry, native: FrameType) -> Leave | None:
+    def enter(self, mode: WatchMode, entry: LandmarkEntry, native: FrameType) -> Leave | None:
         mark, subject, opaque = entry.mark, entry.read(native), self._opaque
         if self._run.thread.waiting and mark is not Landmark.CHECKPOINT_PACK:
             self._run.thread.catch_up()

@@ -7,7 +7,7 @@ from typing import Any
 from ....compat.landmarks import CheckpointCall, Packing
 from ....compat.nodes import REENTRANT_NODE
 from ....compat.tensors import base_of
-from ...state.blocks import Block
+from ...state.blocks import CheckpointBlock
 from ...state.calls import Call
 from ...state.ops import tensors_in
 from ...state.run import Run
@@ -31,7 +31,7 @@ class Checkpoints:
                 if save := checked_save("input", "checkpoint", position, tensor):
                     save.is_ignored = True  # its values are followed as an input of the block
                     arguments.append(save)
-        block = Block(run, arguments)
+        block = CheckpointBlock(run, arguments)
         self._blocks.setdefault(thread, []).append(block)
         thread.traces_ops += 1
         run.events.before_call.add(self._before_call)

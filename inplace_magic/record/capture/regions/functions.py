@@ -13,7 +13,7 @@ from ....compat.nodes import CustomNode, Node, sequence_nr, sequence_nr_of
 from ....compat.tensors import version_of
 from ....evidence import Bypass
 from ...program.frames import CallPath
-from ...program.paths import Path, Shape, walk
+from ...program.paths import Path, ValueKind, walk
 from ...program.position import Position
 from ...state.calls import Call
 from ...state.memory import memory_of
@@ -100,8 +100,8 @@ class Functions:
             if type(value) is array_type:
                 remedy = "A later write to that array was not checked."
                 self._run.blind_spot(f"the NumPy array `ctx.{attribute}`", position, remedy)
-            for _, item, shape in walk(value, Path("", ()), objects=False):
-                if shape is Shape.TENSOR:
+            for _, item, kind in walk(value, Path("", ()), objects=False):
+                if kind is ValueKind.TENSOR:
                     slot, op = f"ctx.{attribute}", call.op.name
                     for save in self._nodes.unchecked(slot, op, position, item, Bypass.CTX):
                         save.shown = live.shown

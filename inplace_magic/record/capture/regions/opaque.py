@@ -13,7 +13,7 @@ from torch import Tensor
 from ....compat.landmarks import CompiledCall, is_loader_worker
 from ....compat.tensors import version_of
 from ...program.frames import Frame
-from ...program.paths import MISSING, Path, Shape, module_attributes, walk
+from ...program.paths import MISSING, Path, ValueKind, module_attributes, walk
 from ...program.position import Position
 from ...program.user_code import is_library_file
 from ...state.calls import Call
@@ -157,7 +157,7 @@ def _may_run_native_code(callee: Any) -> bool:
 def _tensors_under(value: Any) -> list[Tensor]:
     if issubclass(type(value), torch.jit.ScriptModule):
         return tensors_in([*value.parameters(), *value.buffers()])
-    return [item for _, item, shape in walk(value, Path("", ())) if shape is Shape.TENSOR]
+    return [item for _, item, kind in walk(value, Path("", ())) if kind is ValueKind.TENSOR]
 
 
 def _captured_by(function: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from ....model import Owner
-from ...program.paths import Path, Shape, module_attributes, shape_of, submodules
+from ...program.paths import Path, ValueKind, module_attributes, submodules, value_kind
 from ...program.user_code import is_third_party
 from ...state.names import find
 from ...state.run import Run
@@ -19,7 +19,7 @@ class Owners:
         self._run = run
         self._names = run.names
         self._known: dict[int, tuple[weakref.ref, Owner]] = {}  # by id: a module may define __eq__
-        self._built = run.leftovers.built
+        self._built = run.cross_cell.built
         self._tidy()
 
     def _tidy(self) -> None:
@@ -66,7 +66,7 @@ class Owners:
         return Path(type(value).__name__, ())
 
     def _owner(self, value: Any, path: Path) -> Owner:
-        if shape_of(value) is not Shape.MODULE:
+        if value_kind(value) is not ValueKind.MODULE:
             return Owner(str(path), type(value).__name__, is_optimizer=True)
         attributes, built = module_attributes(value), self._built.get(id(value))
         return Owner(

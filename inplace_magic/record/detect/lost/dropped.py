@@ -12,9 +12,9 @@ from ....compat.frames import drops_result
 from ....compat.modes import unobserved
 from ....compat.tensors import innermost
 from ....evidence import Loss, LostWrite, Write
-from ....expressions import callee_name, receivers
+from ....source.expressions import callee_name, receivers
 from ...program.frames import Frame
-from ...program.paths import Shape, is_tensor, shape_of
+from ...program.paths import ValueKind, is_tensor, value_kind
 from ...program.syntax import end_of, leading_path, running_end, simple_parts
 from ...state.calls import Call
 from ...state.elementwise import ACTIVATIONS
@@ -108,7 +108,7 @@ def _receiver(call: ast.Call, frame: Frame) -> ast.expr | None:
     """What the op works on, if each step on the way there could have been in place."""
     path = leading_path(call.func)
     owner = find(frame, path)[1].value if path else None
-    is_function = shape_of(owner) is Shape.ATOM and callable(owner)
+    is_function = value_kind(owner) is ValueKind.ATOM and callable(owner)
     receiver = next(iter(call.args), None) if is_function else getattr(call.func, "value", None)
     steps = (
         [callee_name(step) for step in receivers(receiver) if isinstance(step, ast.Call)]

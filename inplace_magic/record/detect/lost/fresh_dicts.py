@@ -10,7 +10,7 @@ from torch.nn import Module
 
 from ....evidence import Loss, LostWrite, Write
 from ...program.frames import Frame
-from ...program.paths import Access, Path, Shape, is_tensor, shape_of
+from ...program.paths import Access, Path, ValueKind, is_tensor, value_kind
 from ...program.statements import path_of
 from ...program.syntax import simple_parts, targets_of
 from ...state.names import find
@@ -54,7 +54,7 @@ class FreshDicts:
 
     def _listen(self, owner: Path, method: str, key: ast.expr | None, frame: Frame) -> None:
         run, found = self._run, find(frame, owner)[1]
-        if found.rest or shape_of(found.value) is not Shape.MODULE:
+        if found.rest or value_kind(found.value) is not ValueKind.MODULE:
             return
         if inspect.getattr_static(found.value, method) is not getattr(Module, method):
             return

@@ -13,9 +13,17 @@ import torch
 from ....compat.frames import drops_result
 from ....compat.tensors import base_of, is_recomputed_by_hook, stored_behind_hook
 from ....evidence import AliasLink, Loss, LostWrite, Write
-from ....expressions import in_place_method, keyword, receivers
+from ....source.expressions import in_place_method, keyword, receivers
 from ...program.frames import Frame
-from ...program.paths import Access, Found, Path, Shape, is_tensor, module_attributes, shape_of
+from ...program.paths import (
+    Access,
+    Found,
+    Path,
+    ValueKind,
+    is_tensor,
+    module_attributes,
+    value_kind,
+)
 from ...program.position import Position
 from ...program.syntax import (
     end_of,
@@ -72,7 +80,7 @@ def _receiver_in(part: ast.stmt, call: Call, frame: Frame) -> ast.expr | None:
         return out.value
     path = leading_path(node.func)
     callee = find(frame, path)[1].value if path else None
-    if shape_of(callee) is Shape.ATOM and callable(callee):
+    if value_kind(callee) is ValueKind.ATOM and callable(callee):
         return next(iter(node.args), None)
     return getattr(node.func, "value", None) if call.from_user else None
 
@@ -99,7 +107,7 @@ def _property_in(found: Found) -> property | None:
 
 
 def is_set_by_hook(found: Found) -> bool:
-    if not (found.owners and shape_of(found.owners[-1]) is Shape.MODULE):
+    if not (found.owners and value_kind(found.owners[-1]) is ValueKind.MODULE):
         return False
     return is_recomputed_by_hook(found.owners[-1], found.path.links[-1][1])
 

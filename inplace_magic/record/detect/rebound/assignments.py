@@ -17,7 +17,7 @@ from ....compat.tensors import base_of
 from ....evidence import Symptom
 from ....model import TensorState
 from ...program.frames import Frame
-from ...program.paths import Access, Path, Shape, grad_of, shape_of
+from ...program.paths import Access, Path, ValueKind, grad_of, value_kind
 from ...program.position import Position
 from ...program.statements import Statement, path_of
 from ...program.syntax import FUNCTIONS, is_read_later, simple_parts, targets_of
@@ -91,12 +91,12 @@ def _is_librarys(function: Any) -> bool:
 def _handed_over(frame: Frame) -> Iterator[_Name]:
     for callee in frame.statement.callees:
         found = find(frame, callee)[1]
-        if shape_of(found.value) is Shape.MODULE and len(found.rest) == 1:
+        if value_kind(found.value) is ValueKind.MODULE and len(found.rest) == 1:
             if _is_librarys(inspect.getattr_static(type(found.value), str(found.rest[0][1]), None)):
                 yield _Name(Path(callee.root, callee.links[:-1]), False)
         elif callee == Path("setattr", ()) or _is_librarys(found.value):
             for path in frame.statement.arguments:
-                if shape_of(find(frame, path)[1].value) is Shape.MODULE:
+                if value_kind(find(frame, path)[1].value) is ValueKind.MODULE:
                     yield _Name(path, False)
 
 
@@ -222,7 +222,7 @@ def _holds_weights(name: _Name, frame: Frame) -> bool:
     found = find(frame, name.path)[1]
     if found.rest:
         return False
-    if shape_of(found.value) is Shape.MODULE:
+    if value_kind(found.value) is ValueKind.MODULE:
         return True
     # A function's own name for a weight, as in `weight = weight * mask`, ends with the call.
     if frame.code.is_function and not (name.path.links or frame.statement.loop_depth):

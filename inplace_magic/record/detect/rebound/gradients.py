@@ -33,7 +33,7 @@ class _Suspect:
 class MissingGradients:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._suspects: dict[object, _Suspect] = run.leftovers.by_detector.setdefault(
+        self._suspects: dict[object, _Suspect] = run.cross_cell.by_detector.setdefault(
             type(self), {}
         )
         for key, suspect in list(self._suspects.items()):

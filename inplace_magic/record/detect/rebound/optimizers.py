@@ -77,7 +77,9 @@ def _may_replace(new: Tensor, old: TensorState) -> bool:
 class LeftOut:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._pending: dict[object, _Pending] = run.leftovers.by_detector.setdefault(type(self), {})
+        self._pending: dict[object, _Pending] = run.cross_cell.by_detector.setdefault(
+            type(self), {}
+        )
         self._checked: set[int] = set()  # optimizers, by id
         self._orphaned: tuple[_Step, TensorState, dict[Memory, Any]] | None = None
         self._fed: list[Memory | None] = []  # the leaves of the last backward

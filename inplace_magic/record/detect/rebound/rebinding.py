@@ -13,12 +13,12 @@ from ....model import TensorState
 from ...program.paths import (
     Access,
     Path,
-    Shape,
+    ValueKind,
     children,
     is_tensor,
     module_attributes,
-    shape_of,
     submodules,
+    value_kind,
 )
 from ...program.position import Position
 from ...state.memory import Memory, memory_of
@@ -46,17 +46,17 @@ def is_weight(tensor: Tensor) -> bool:
 
 def tensors_under(value: Any, path: Path) -> list[tuple[Path, Tensor]]:
     """A tensor itself, a module's parameters, or the items of a list or dict of weights."""
-    shape = shape_of(value)
-    if shape is Shape.MODULE:
+    shape = value_kind(value)
+    if shape is ValueKind.MODULE:
         return [
             (inner.then((Access.ATTRIBUTE, name)), parameter)
             for inner, module in ((path, value), *submodules(value, path))
             for name, parameter in module_attributes(module).get("_parameters", {}).items()
             if parameter is not None
         ]
-    if shape in (Shape.SEQUENCE, Shape.DICT):
+    if shape in (ValueKind.SEQUENCE, ValueKind.DICT):
         return [(path.then(link), item) for link, item in children(value, shape) if is_tensor(item)]
-    return [(path, value)] if shape is Shape.TENSOR else []
+    return [(path, value)] if shape is ValueKind.TENSOR else []
 
 
 @dataclasses.dataclass(eq=False, slots=True)

@@ -6,7 +6,7 @@ import torch
 
 from ....model import Kind
 from ...program.frames import Frame
-from ...program.paths import GRAD, MISSING, Found, Path, Shape, children, is_tensor, shape_of
+from ...program.paths import GRAD, MISSING, Found, Path, ValueKind, children, is_tensor, value_kind
 from ...program.position import Position, function_name
 from ...state.calls import Call, Target, is_trainable_leaf
 from ...state.memory import Memory, memory_of
@@ -19,12 +19,12 @@ MAX_CALLERS = 4
 
 def _passed(found: Found, memory: Memory, look_inside: bool) -> Found | None:
     """The tensor or array on `memory` that an argument is, or that it holds as a dict or list."""
-    shape = shape_of(found.value)
-    if shape is Shape.TENSOR:
+    shape = value_kind(found.value)
+    if shape is ValueKind.TENSOR:
         return found if memory_of(found.value) is memory else None
-    if shape is Shape.LIBRARY_OBJECT:
+    if shape is ValueKind.LIBRARY_OBJECT:
         return found if memory.holds_array(found.value) else None
-    is_container = shape in (Shape.SEQUENCE, Shape.DICT) and look_inside and not found.rest
+    is_container = shape in (ValueKind.SEQUENCE, ValueKind.DICT) and look_inside and not found.rest
     for link, child in children(found.value, shape) if is_container else ():
         if is_tensor(child) and memory_of(child) is memory:
             return Found(child, found.path.then(link), (), (*found.owners, found.value))
@@ -111,7 +111,7 @@ class Arguments:
             for path in mentions(frame.statement)
             if path.root == root.root and path.links
         }
-        for link, child in children(owner.value, Shape.USER_OBJECT):
+        for link, child in children(owner.value, ValueKind.USER_OBJECT):
             found = _passed(Found(child, root.then(link), (), (owner.value,)), memory, True)
             if found is not None and link not in named:
                 holder = holder_of(namespace, found)

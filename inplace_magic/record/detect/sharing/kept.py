@@ -7,7 +7,7 @@ from torch import Tensor
 from ....compat.modes import hidden_from_modes
 from ....model import Kind
 from ...program.frames import Frame
-from ...program.paths import Path, Shape, is_tensor, shape_of
+from ...program.paths import Path, ValueKind, is_tensor, value_kind
 from ...state.calls import Call, Target
 from ...state.memory import Alias, Memory, memory_of
 from ...state.names import find, mentions
@@ -84,7 +84,11 @@ class Kept:
             is_replacing = not path.links and any(p.root == path.root for p in statement.loads)
             if is_adding and is_container(found.value):
                 holder = id(found.value), ANY_KEY
-            elif found.rest or is_replacing or shape_of(found.value) in (Shape.MODULE, Shape.ATOM):
+            elif (
+                found.rest
+                or is_replacing
+                or value_kind(found.value) in (ValueKind.MODULE, ValueKind.ATOM)
+            ):
                 continue  # `x = x.to(device)` keeps no second name
             else:
                 holder = holder_of(namespace, found)

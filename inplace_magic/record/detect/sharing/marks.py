@@ -13,7 +13,16 @@ from ....compat.modes import unobserved
 from ....evidence import SharedWrite, Write
 from ....model import Kind, Region
 from ...program.frames import Frame, Namespace
-from ...program.paths import MISSING, Access, Found, Path, Shape, children, is_tensor, shape_of
+from ...program.paths import (
+    MISSING,
+    Access,
+    Found,
+    Path,
+    ValueKind,
+    children,
+    is_tensor,
+    value_kind,
+)
 from ...program.position import Position
 from ...state.calls import Call, Target, is_trainable_leaf
 from ...state.memory import Memory, memory_of, region_of
@@ -56,14 +65,14 @@ def holder_of(namespace: Namespace, found: Found) -> Holder:
 
 
 def is_container(value: object) -> bool:
-    return shape_of(value) in (Shape.SEQUENCE, Shape.DICT)
+    return value_kind(value) in (ValueKind.SEQUENCE, ValueKind.DICT)
 
 
 def _contents(value: Any, depth: int = 3) -> Iterator[Any]:
     if not is_container(value):
         yield value
     elif depth:
-        for _, child in children(value, shape_of(value)):
+        for _, child in children(value, value_kind(value)):
             yield from _contents(child, depth - 1)
 
 
@@ -172,7 +181,7 @@ class Marks:
         note = SharedWrite(share.kind, str(share.path), shared, share.op, share.write, read)
         kept = find(frame, share.path)[1].value
         if share.holder[1] is ANY_KEY and is_container(kept):
-            kept = next((item for _, item in children(kept, shape_of(kept))), None)
+            kept = next((item for _, item in children(kept, value_kind(kept))), None)
         note.form = form_of(kept)
         self._run.report(key, lambda: note)
 

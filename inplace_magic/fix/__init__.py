@@ -1,0 +1,1 @@
+"""Proves repairs, applies them, and measures advice."""

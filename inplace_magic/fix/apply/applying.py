@@ -1,0 +1,61 @@
+"""`Fix.apply()` and the Apply button."""
+
+from __future__ import annotations
+
+import gc
+from functools import partial
+
+from ...compat.ipython import cache_cell, cell_number
+from ...findings.report import Report
+from ...model import Fix, Source
+from ...source.cell_text import split_lines
+from .files import rewrite
+from .update import Update, python_of, running_shell
+
+
+def allow_applying(report: Report) -> None:
+    for finding in (*report.findings, *report.ignored):
+        for fix in filter(None, (finding.proposal, *finding.fixes)):
+            fix.applier = partial(_apply, report.recording.main_file)
+
+
+def _apply(main_file: str | None, fix: Fix) -> str:
+    """Says what it did. All that can be refused is refused before anything changes."""
+    gc.collect()  # a class that was defined again lingers until then
+    repaired = {source: _repaired(source, text) for source, text in fix.texts.items()}
+    has_cells = any(source.cell for source in fix.texts)
+    magics = running_shell().magics_manager.registry.get("AutogradWatch") if has_cells else None
+    cells = magics.sources.with_functions() if magics else {}
+    updates = {s: Update(s, text, cells, repaired[s].filename) for s, text in fix.texts.items()}
+    earlier = {s: update for s, update in updates.items() if s.filename != main_file}
+    for source, update in earlier.items():
+        if source.cell and not (update.functions or update.modules or update.past_line):
+            raise RuntimeError(
+                f"Nothing runs the code of {source.cell} any more: it has been repaired, or "
+                "defined again. Nothing was changed."
+            )
+    files = {source: text for source, text in fix.texts.items() if source.cell is None}
+    rewrite(files)
+    for source, update in updates.items():
+        update.make()
+        if magics and source.cell:
+            magics.sources.add(repaired[source])
+    said = [f"Saved {source.file_label}." for source in files]
+    if any(update.functions for update in updates.values()):
+        said.append("Your objects now run the repaired code, and keep their weights.")
+    if count := sum(len(update.modules) for update in updates.values()):
+        said.append(f"Set `inplace = False` on {count} live module{'s' * (count > 1)}.")
+    for source, update in earlier.items():
+        if line := update.past_line or update.built_line:
+            said.append(f"Line {line} of {source.file_label} has run already, so run it again.")
+    return " ".join(said) or "No file or live object had to change."
+
+
+def _repaired(source: Source, text: str) -> Source:
+    """A cell's new code gets a name of its own, so that each text stays with the code it made."""
+    filename = source.filename
+    if source.cell is not None:
+        shell = running_shell()
+        python = f"{python_of(source, text)}# repaired from {filename}\n"
+        filename = cache_cell(shell, python, cell_number(shell, filename) or 0)
+    return Source(filename, source.cell, tuple(split_lines(text)))

@@ -1,0 +1,87 @@
+"""Writes repaired files: all of them or none, and each as its author saved it."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import importlib.util
+import io
+import linecache
+import os
+import shutil
+import stat
+import tempfile
+import tokenize
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...model import Source
+
+
+def rewrite(texts: Mapping[Source, str]) -> None:
+    """Raises `RuntimeError`, with every file as it was, if one cannot be written."""
+    with contextlib.ExitStack() as cleanup:
+        staged = []
+        for source, text in texts.items():
+            path = Path(os.path.realpath(source.filename))  # a link stays a link
+            try:
+                old = path.read_bytes()
+                new = _repaired(old, source, text)
+                if not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
+                    raise ValueError("it is read-only")
+                staged.append((path, *(_beside(path, data, cleanup) for data in (new, old))))
+            except (OSError, ValueError) as error:
+                raise _refusal(source.filename, error) from None
+        with contextlib.ExitStack() as undo:
+            for path, repaired, original in staged:
+                try:
+                    os.replace(repaired, path)
+                except OSError as error:
+                    raise _refusal(str(path), error) from None
+                undo.callback(os.replace, original, path)
+            undo.pop_all()
+    for source in texts:
+        linecache.cache.pop(source.filename, None)
+        # Python would trust its compiled copy after an edit of the same size in the same second.
+        with contextlib.suppress(OSError):
+            os.remove(importlib.util.cache_from_source(source.filename))
+
+
+def _refusal(filename: str, error: Exception) -> RuntimeError:
+    cause = getattr(error, "strerror", None) or str(error)
+    return RuntimeError(f"Cannot edit {filename}: {cause}. Nothing was changed.")
+
+
+def _repaired(data: bytes, source: Source, text: str) -> bytes:
+    """With the file's own encoding, byte order mark and line ends."""
+    changed = ValueError("it has changed since the run, so run `--fix` again")
+    try:
+        encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        saved = io.StringIO(data.decode(encoding), newline="").readlines()
+    except (SyntaxError, UnicodeError):
+        raise changed from None
+    old, new = [line.rstrip("\r\n") for line in saved], text.split("\n")[:-1]
+    if tuple(old) != source.lines:
+        raise ValueError("it holds this repair already") if old == new else changed
+    ends = [line[len(bare) :] for line, bare in zip(saved, old, strict=True)]
+    usual, lines = ends[0] or os.linesep, []
+    for _, first, last, start, end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        for offset, line in enumerate(new[start:end]):
+            lines.append(line + (ends[max(min(first + offset, last - 1), 0)] or usual))
+    if not ends[-1]:
+        lines[-1] = new[-1]
+    return "".join(lines).encode(encoding)
+
+
+def _beside(path: Path, data: bytes, cleanup: contextlib.ExitStack) -> Path:
+    """In the same folder, from where a rename is atomic."""
+    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    cleanup.callback(Path(name).unlink, missing_ok=True)
+    with open(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(descriptor)
+    with contextlib.suppress(OSError, AttributeError):  # as far as this user and system allow
+        os.chown(name, path.stat().st_uid, path.stat().st_gid)
+    shutil.copymode(path, name)
+    return Path(name)

@@ -1,0 +1,92 @@
+"""`--fix` and `--advise` for one run of a cell or a script."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from ..findings.report import Report
+from ..record import Limits
+from ..trials.changed import Changes
+from ..trials.program import Program
+from ..trials.runner import Trials
+from ..trials.seal import not_covered
+from .advise import add_advice
+from .apply import allow_applying
+from .fixes import add_fixes
+
+MAX_NAMED = 4
+
+
+class Repairs:
+    """Make it just before the program runs, since trials start from that state. Always close it."""
+
+    def __init__(
+        self,
+        program: Program,
+        *,
+        runner: str,
+        seconds: float,
+        limits: Limits,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._program = program
+        self._limits = dataclasses.replace(limits, on_harmful_write=None)  # trials cannot prompt
+        self._changes = Changes(self._program)
+        self._trials = Trials(self._program, runner, seconds, progress)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the user stopped the trials. The door raises that once the view is shown."""
+        return self._trials.interrupted
+
+    def allow_more_time(self, seconds: float) -> None:
+        self._trials.seconds += seconds
+
+    def add_to(self, report: Report, *, fix: bool, advise: bool) -> None:
+        source, trials = self._program.source, self._trials
+        trials.after_run({**report.recording.sources, source.filename: source})
+        # Ctrl-C is how a long script is brought to its repairs. In a notebook, Stop stops all.
+        if report.recording.ended_by == KeyboardInterrupt.__name__ and source.cell:
+            trials.cancel("The cell was interrupted.")
+        try:
+            if fix:
+                add_fixes(report, source, trials, self._limits)
+                self._name_what_changed(report)
+            if advise:
+                trials.restart_clock()
+                add_advice(report, trials)
+        except KeyboardInterrupt:  # between two trials
+            trials.interrupt()
+        allow_applying(report)
+        if trials.count and (notice := not_covered()):
+            report.notices.append(notice)
+
+    def close(self) -> None:
+        self._trials.close()
+
+    def _name_what_changed(self, report: Report) -> None:
+        """A repair is verified on the state before the cell, and will be run on the state after."""
+        fixes = {id(fix): fix for finding in report.findings for fix in finding.fixes}
+        changed = self._changes.found() if fixes else {}
+        if changed:
+            cells = map(self._program.cell_that_made, dict.fromkeys(changed.values()))
+            warning = _warning(list(changed), list(dict.fromkeys(cells)))
+            for fix in fixes.values():
+                fix.changed = list(changed)
+                fix.reason = f"{fix.reason} {warning}"
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _warning(names: list[str], cells: list[str | None]) -> str:
+    named = [f"`{name}`" for name in names[:MAX_NAMED]]
+    named += [f"{len(names) - MAX_NAMED} more"] * (len(names) > MAX_NAMED)
+    them = "it" if len(names) == 1 else "them"
+    labels = sorted(filter(None, cells), key=lambda label: (len(label), label))
+    rerun = _listed(labels) if all(cells) else f"the code that made {them}"
+    only_gradients = all(name.endswith(".grad") for name in names)
+    cure = f"set {them} to `None`, or rerun {rerun}" if only_gradients else f"rerun {rerun}"
+    return f"This run has already changed {_listed(named)}. Before you run the repair, {cure}."

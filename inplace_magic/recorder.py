@@ -1,0 +1,135 @@
+"""Wires the parts of one recording. It is the only file that knows them all."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from types import FrameType
+
+import torch
+
+from .compat.self_test import cannot_check
+from .evidence import Recording
+from .model import Source
+from .record.breaking import Breaking
+from .record.capture.calls import Calls
+from .record.capture.nodes import Nodes
+from .record.capture.raw_writes import RawWrites
+from .record.capture.regions import Regions
+from .record.capture.threads import Threads
+from .record.capture.writes import Writes
+from .record.detect import DETECTORS
+from .record.limits import Limits
+from .record.measure import Measuring
+from .record.program.user_code import DescribeCell, UserCode
+from .record.state.copies import CrossCellState
+from .record.state.run import Run
+from .record.usage import Usage
+from .timeline import Timeline
+from .timeline.progress import ProgressTicker
+
+PROGRESS_AFTER_SECONDS = 2.0
+
+
+class Recorder:
+    def __init__(
+        self,
+        limits: Limits,
+        advise: bool = False,
+        progress: Callable[[str], None] | None = None,
+        describe_cell: DescribeCell | None = None,
+        cross_cell: CrossCellState | None = None,
+    ) -> None:
+        """`cross_cell` is what the recordings before this one have left, and it is added to."""
+        user_code = UserCode(limits.include, describe_cell)
+        self._run = run = Run(limits, user_code, cross_cell or CrossCellState())
+        self.recording = run.recording
+        self._timeline = Timeline(run)  # first, so that a detector finds each write drawn
+        Measuring(run)  # next, so that a detector finds each backward judged
+        for detector in (*DETECTORS, Usage) if advise else DETECTORS:
+            detector(run)
+        if limits.on_harmful_write is not None:
+            Breaking(run, limits.on_harmful_write)
+        nodes = Nodes(run)
+        writes = Writes(run, nodes)
+        calls = Calls(run, nodes, writes)
+        self._raw_writes = RawWrites(run)
+        self._threads = Threads(run, calls, Regions(run, nodes, writes, calls))
+        self._progress = progress
+        self._stance = ExitStack()
+
+    def start(self, root: FrameType | None = None) -> None:
+        run = self._run
+        self._note_what_torch_hides()
+        if run.limits.eager:
+            self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+        if self._progress is not None:
+            ProgressTicker(
+                run, self._progress, lambda: self._threads.statements, PROGRESS_AFTER_SECONDS
+            )
+        run.is_active = True
+        run.guarded(run.thread, self._raw_writes.look, None)  # what changed while nobody watched
+        self._threads.start(root)
+
+    def so_far(self) -> Recording:
+        """The evidence of a run that is still going, with no steps."""
+        run = self._run
+        return Recording(evidence=list(run.evidence.values()), sources=dict(run.user_code.sources))
+
+    def _note_what_torch_hides(self) -> None:
+        for subject in cannot_check():
+            self._run.gap(
+                f"On torch {torch.__version__}, {subject} cannot be checked. "
+                "Install a release from 2.10 to 2.14."
+            )
+
+    def stop(self, error: BaseException | None) -> Recording:
+        run = self._run
+        self._threads.uninstall(was_interrupted=isinstance(error, KeyboardInterrupt))
+        try:
+            self._threads.finish()
+            # What was seen before a fault of ours still gets its verdict.
+            run.is_active = True
+            run.guarded(run.thread, self._conclude, error)
+        finally:
+            with run.lock:
+                run.is_active = False
+                self._threads.release()
+                run.release()
+            self._stance.close()
+        return self.recording
+
+    def _conclude(self, error: BaseException | None) -> None:
+        run = self._run
+        self._note_what_torch_hides()  # in the parts that the run has imported
+        for source in run.user_code.out_of_date:
+            run.gap(
+                f"{source.file_label} has changed since the running code was loaded, so its lines "
+                "cannot be read or quoted. Reload it, and build its objects again."
+            )
+        run.recording.ended_by = None if error is None else type(error).__name__
+        run.events.run_ends.emit(error)
+        run.recording.evidence = list(run.evidence.values())
+        self._timeline.close(self._threads.statements)
+
+
+_cross_cell = CrossCellState()  # a cache of weak references, since graphs and models outlive a cell
+
+
+def new_recorder(
+    limits: Limits,
+    advise: bool = False,
+    progress: Callable[[str], None] | None = None,
+    sources: Mapping[str, Source] | None = None,
+) -> Recorder:
+    """`sources` are, by file name, texts that no file or shell has, such as an edited cell."""
+    known = sources or {}
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
+    magics = shell and shell.magics_manager.registry.get("AutogradWatch")
+
+    def describe_cell(filename: str) -> Source | None:
+        return known.get(filename) or (magics.sources.describe(filename) if magics else None)
+
+    return Recorder(limits, advise, progress, describe_cell, _cross_cell)

@@ -1,0 +1,1 @@
+"""The user's cells and files, as text and as syntax."""

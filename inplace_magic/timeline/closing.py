@@ -1,0 +1,96 @@
+"""Finishes the timeline: leaves' names, a device's values, and a step for all that evidence cites."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from ..evidence import Recording, Saved, SilentChange, StaleSave, Write
+from ..model import Change, ChangeKind, Place, Step
+from ..record.state.names import best_name
+from ..record.state.run import Run
+from ..record.state.snapshots import fetched
+from .graph import GraphLog
+
+
+def name_leaves(run: Run, graph: GraphLog) -> None:
+    for (serial, offset), node in graph.leaves.items():
+        names = run.names.on_serial(serial)
+        leaves = [
+            n for n in names if n.tensor.requires_grad and n.tensor.storage_offset() == offset
+        ]
+        if name := best_name(leaves, ()):
+            node.variable = name if "." in name or node.variable is None else node.variable
+
+
+def _cited(item: object) -> Iterator[tuple[Place, list[Change]]]:
+    """The places in any evidence, with what is known to have changed there."""
+    if isinstance(item, Place):
+        yield item, []
+    elif isinstance(item, Write):
+        if item.place and item.after and item.after.shape is not None:
+            name = item.name or "(no name)"
+            yield item.place, [Change(name, ChangeKind.WRITTEN, item.before, item.after)]
+        yield from _cited(item.place)
+    elif isinstance(item, tuple | list):
+        for part in item:
+            yield from _cited(part)
+    elif dataclasses.is_dataclass(item):
+        if isinstance(item, StaleSave | SilentChange) and item.writes:
+            yield from _made_result(item.saved, item.writes[0])
+        yield from _cited([getattr(item, field.name) for field in dataclasses.fields(item)])
+
+
+def _made_result(saved: Saved, write: Write) -> Iterator[tuple[Place, list[Change]]]:
+    made = write.before
+    if saved.place and saved.is_result and saved.name and made and made.shape == saved.shape:
+        yield saved.place, [Change(saved.name, ChangeKind.CREATED, None, made)]
+
+
+def add_steps_of_evidence(run: Run) -> None:
+    recording = run.recording
+    clocks = {step.clock for step in recording.steps}
+    filenames = {step.location.filename for step in recording.steps}
+    for place, changes in _cited(recording.evidence):
+        built = place.owner and place.owner.built
+        filenames.update(p.location.filename for p in (place, *place.callers, built) if p)
+        if place.clock >= run.first_clock and place.clock not in clocks:
+            clocks.add(place.clock)
+            _insert(recording.steps, place, changes)
+    known = run.user_code.sources
+    recording.sources = {n: known.get(n) or run.user_code.source(n) for n in sorted(filenames)}
+
+
+def fetch_values(recording: Recording) -> None:
+    """Only now is a device waited for."""
+    changes = [change for step in recording.steps for change in step.changes]
+    changes += [change for _, cited in _cited(recording.evidence) for change in cited]
+    for change in changes:
+        for state in filter(None, (change.before, change.after)):
+            state.values = fetched(state.values)
+    for node in recording.graph:
+        node.values = fetched(node.values)
+
+
+def _insert(steps: list[Step], place: Place, changes: list[Change]) -> None:
+    """A step past the detail limit that a finding involves, rebuilt from its evidence."""
+    location, depth = place.location, len(place.callers)
+    step = Step(
+        location, changes, location.lineno, depth, place.function, place.iterations, place.clock
+    )
+    step.writes = sum(change.kind is ChangeKind.WRITTEN for change in changes)
+    position = len(steps)
+    while position and (
+        steps[position - 1].clock > place.clock or _encloses(steps[position - 1], place)
+    ):
+        position -= 1
+    steps.insert(position, step)
+
+
+def _encloses(step: Step, place: Place) -> bool:
+    return step.depth < len(place.callers) and any(
+        step.location.filename == caller.location.filename
+        and step.location.lineno <= caller.location.lineno <= step.end_lineno
+        and step.iterations == place.iterations[: len(step.iterations)]
+        for caller in place.callers
+    )

@@ -1,0 +1,35 @@
+"""Draws the lines that a finding blames for not writing: a rebinding, or a dropped result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..evidence import LostWrite, ReboundParameter, Recording
+from ..model import NO_WRITE, GraphNode, NodeKind
+from .graph import GraphLog
+
+
+def draw_missed_writes(recording: Recording, graph: GraphLog) -> None:
+    for item in recording.evidence:
+        if not isinstance(item, LostWrite | ReboundParameter):
+            continue
+        write, place = item.write, item.write.place
+        if write.node is not None and not (write.name or graph.nodes[write.node].variable):
+            graph.nodes[write.node].variable = "(temporary)"
+        if place is None or write.node is not None:
+            continue
+        made = [node for node in graph.nodes if node.clock == place.clock and node.location]
+        made = [node for node in made if node.location == place.location and not node.write]
+        if made and write.op != "[...] =":  # the new tensor is drawn already
+            item.write = replace(write, node=made[-1].id)
+            continue
+        number = len(graph.nodes)
+        node = GraphNode(number, NodeKind.WRITE, NO_WRITE, number, place.location)
+        node.clock, node.write, node.via = place.clock, write.op, write.name
+        memory = write.before and write.before.memory
+        sources = [leaf for (serial, _), leaf in graph.leaves.items() if serial == memory]
+        earlier = (other for other in graph.nodes if other.clock < place.clock)
+        sources = sources or [other for other in earlier if other.variable == (write.name or "")]
+        node.unrecorded_parents.update(source.id for source in sources[-1:])
+        graph.nodes.append(node)
+        item.write = replace(write, node=number)
