@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import pytest
 
-from .evidence import Staleness
+from .facts import Staleness
 from .findings.ignoring import load_ignores, parse_kinds
 from .model import Finding, Severity
 from .options import FLAGS, parse_packages

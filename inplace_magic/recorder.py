@@ -10,7 +10,7 @@ from types import FrameType
 import torch
 
 from .compat.self_test import cannot_check
-from .evidence import Recording
+from .findings.report import Recording
 from .model import Source
 from .record.breaking import Breaking
 from .record.capture.calls import Calls
@@ -23,9 +23,11 @@ from .record.detect import DETECTORS
 from .record.limits import Limits
 from .record.measure import Measuring
 from .record.program.user_code import DescribeCell, UserCode
-from .record.state.copies import CrossCellState
+from .record.state.cross_cell import CrossCellState
+from .record.state.failures import Failure
 from .record.state.run import Run
 from .record.usage import Usage
+from .rules import RULES
 from .timeline import Timeline
 from .timeline.progress import ProgressTicker
 
@@ -47,8 +49,12 @@ class Recorder:
         self.recording = run.recording
         self._timeline = Timeline(run)  # first, so that a detector finds each write drawn
         Measuring(run)  # next, so that a detector finds each backward judged
-        for detector in (*DETECTORS, Usage) if advise else DETECTORS:
+        for detector in DETECTORS:
             detector(run)
+        for rule in RULES:
+            rule(run)
+        if advise:
+            Usage(run)
         if limits.on_harmful_write is not None:
             Breaking(run, limits.on_harmful_write)
         nodes = Nodes(run)
@@ -109,6 +115,8 @@ class Recorder:
                 "cannot be read or quoted. Reload it, and build its objects again."
             )
         run.recording.ended_by = None if error is None else type(error).__name__
+        if error is not None:
+            run.explain(Failure(error))
         run.events.run_ends.emit(error)
         run.recording.evidence = list(run.evidence.values())
         self._timeline.close(self._threads.statements)

@@ -13,10 +13,10 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
-from .diagnose import diagnose, suggest
-from .evidence import Recording
+from .diagnose import diagnose
 from .findings.ignoring import Ignores, load_ignores
-from .findings.report import Report
+from .findings.report import Recording, Report
+from .findings.try_line import suggest
 from .fix.apply import allow_applying
 from .model import Advice, Comparison, Finding, Severity, Step
 from .options import parse_packages

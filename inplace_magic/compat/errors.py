@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..evidence import RefusalReason
+from ..facts import RefusalReason
 from ..model import Kind
 
 _STALE = re.compile(r"modified by an inplace.* is at version (\d+); expected version (\d+)")

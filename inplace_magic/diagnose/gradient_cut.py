@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..evidence import Cutter, Evidence, GradientCut
+from ..facts import Cutter, GradientCut, OldEvidence
+from ..findings.wording import Wording, listed, quoted
 from ..model import Finding, Kind, Severity
-from .wording import Wording, listed, quoted
 
 
 class _Words(NamedTuple):
@@ -62,7 +62,7 @@ _WORDS = {
 _OWN_SLOT = "Put this rank's own tensor back afterwards, as in `slots[rank] = mine`. Or use"
 
 
-def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
+def findings(evidence: list[OldEvidence], wording: Wording) -> Iterator[Finding]:
     groups: dict[object, list[GradientCut]] = {}
     for cut in evidence:
         if isinstance(cut, GradientCut) and cut.write.place:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..evidence import Evidence, Refusal
+from ..facts import OldEvidence, Refusal
+from ..findings.wording import Wording, eager_advice, op_name, quoted
 from ..model import Finding, Kind, Mark, Place, Severity
-from .wording import Wording, eager_advice, op_name, quoted
 
 
 class Phrases(NamedTuple):
@@ -56,7 +56,7 @@ _VIEW_MAKERS = {
 }
 
 
-def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
+def findings(evidence: list[OldEvidence], wording: Wording) -> Iterator[Finding]:
     for refusal in evidence:
         if isinstance(refusal, Refusal):
             yield _finding(refusal, wording)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..edits import runs_an_earlier_round
-from ..evidence import Evidence, Staleness, StaleSave, Write
+from ..edits.rules.overwrite import runs_an_earlier_round
+from ..facts import OldEvidence, Staleness, StaleSave, Write
+from ..findings.wording import Wording, eager_advice, quoted
 from ..model import Finding, Kind, Severity
-from .reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
-from .wording import Wording, eager_advice, quoted
+from ..rules.common.reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
 
 _SEVERITY = {
     Staleness.RAISED: Severity.ERROR,
@@ -23,7 +23,7 @@ _CONSEQUENCE = {
 }
 
 
-def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
+def findings(evidence: list[OldEvidence], wording: Wording) -> Iterator[Finding]:
     groups: dict[object, list[StaleSave]] = {}
     stale = [item for item in evidence if isinstance(item, StaleSave) and not _is_routine(item)]
     for item in sorted(stale, key=lambda item: list(Staleness).index(item.outcome)):

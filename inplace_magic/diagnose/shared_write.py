@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..evidence import Evidence, SharedWrite
+from ..facts import OldEvidence, SharedWrite
+from ..findings.wording import Wording, op_name
 from ..model import Finding, Kind, Severity
-from .wording import Wording, op_name
 
 
-def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
+def findings(evidence: list[OldEvidence], wording: Wording) -> Iterator[Finding]:
     seen = set()
     for note in evidence:
         if isinstance(note, SharedWrite) and note.write.place:

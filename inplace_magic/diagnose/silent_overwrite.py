@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..edits import runs_an_earlier_round
-from ..evidence import HOOK_SLOT, OUTSIDE_SLOT, Bypass, Evidence, SilentChange
+from ..edits.rules.overwrite import runs_an_earlier_round
+from ..facts import HOOK_SLOT, OUTSIDE_SLOT, Bypass, OldEvidence, SilentChange
+from ..findings.wording import Wording, quoted
 from ..model import Finding, Kind
-from . import harm
-from .reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
-from .wording import Wording, quoted
+from ..rules.common import harm
+from ..rules.common.reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
 
 _WHY_SILENT = {
     Bypass.DATA: "`.data` has a version counter of its own",
@@ -42,7 +42,7 @@ _IN_WORDS = {
 }
 
 
-def findings(evidence: list[Evidence], wording: Wording) -> Iterator[Finding]:
+def findings(evidence: list[OldEvidence], wording: Wording) -> Iterator[Finding]:
     groups: dict[object, list[SilentChange]] = {}
     changes = [item for item in evidence if isinstance(item, SilentChange)]
     for item in sorted(changes, key=lambda item: not item.harm.is_measured):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from ..evidence import Role, SharedWrite, Write
+from ..facts import Role, SharedWrite, Write
 from ..model import Place
 from .document import Document, Edit, Replacement
 from .forms import rebinding
@@ -113,4 +113,4 @@ def saving_copies(doc: Document, place: Place) -> Iterator[Edit]:
     statement = doc.statement(place)
     if statement and (change := doc.wrap(statement, header)):
         text = "Have autograd save copies, at the cost of their memory"
-        yield Edit(text, doc.source, (change, *doc.importing_torch()), is_last_resort=True)
+        yield Edit(text, doc.source, (change,), is_last_resort=True)

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ..evidence import Write
+from ..facts import Write
 from ..model import Place
 from ..source.expressions import in_place_method, keyword
 from .document import Document, Edit, Replacement

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ..evidence import Holder, OlderGraph
+from ..facts import Holder, OlderGraph
 from ..model import Place
 from .code import Documents
 from .document import Document, Edit

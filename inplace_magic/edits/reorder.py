@@ -7,7 +7,7 @@ import builtins
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from ..evidence import Holders, Role, Saved, Write
+from ..facts import Holders, Role, Saved, Write
 from ..model import Place
 from .document import Document, Edit, Replacement
 from .syntax import chain, may_meet, references, roles_at
@@ -148,7 +148,7 @@ def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
             changes.append(doc.replace(use, code))
     if changes:
         text = f"Call `{module}` with these weights through `functional_call`"
-        yield doc.edit(text, (*lines, ""), *changes, *doc.importing_torch())
+        yield doc.edit(text, (*lines, ""), *changes)
 
 
 def checkpoint_call(doc: Document, place: Place, scene: Holders) -> ast.Call | None:

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
-from ..evidence import Holder, Write
+from ..facts import Holder, Write
 from ..model import Place
 from .code import Documents, as_guesses, on_purpose
 from .document import Check, Edit

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 
-from ..evidence import Holders, Role, Write
+from ..facts import Holders, Role, Write
 from ..model import Place
 from ..source.expressions import in_place_method, keyword
 from .document import Document, Replacement

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ..evidence import Write
+from ..facts import Write
 from ..model import Place
 from ..source.expressions import in_place_method, keyword
 from .document import Document, Edit
@@ -17,7 +17,7 @@ def within(
 ) -> Iterator[Edit]:
     statement = doc.statement(place)
     if statement and (change := doc.wrap(statement, f"with {doc.torch_name()}.{context}():", last)):
-        yield doc.edit(text, change, *doc.importing_torch())
+        yield doc.edit(text, change)
 
 
 def _updated(statement: ast.stmt) -> list[str]:

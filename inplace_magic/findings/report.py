@@ -4,12 +4,38 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..evidence import Recording
-from ..model import Advice, Comparison, Finding, Severity
+from ..facts import ElementwiseSite
+from ..model import Advice, Comparison, Finding, GraphNode, Severity, Source, Step
+from .evidence import Evidence
+
+
+@dataclass(slots=True)
+class Recording:
+    """What one run did, as plain data."""
+
+    steps: list[Step] = field(default_factory=list)
+    graph: list[GraphNode] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
+    sites: list[ElementwiseSite] = field(default_factory=list)
+    sources: dict[str, Source] = field(default_factory=dict)
+    main_file: str | None = None
+    statements: int = 0
+    omitted_steps: int = 0
+    used_tensors: bool = False
+    writes: int = 0
+    gaps: list[str] = field(default_factory=list)  # what could not be seen or checked
+    faults: list[str] = field(default_factory=list)  # tracebacks of our own failures
+    ended_by: str | None = None  # the class of the exception, if one ended the run
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.gaps or self.faults)
 
 
 @dataclass
 class Report:
+    """A recording, with its findings and its advice."""
+
     recording: Recording
     findings: list[Finding] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)

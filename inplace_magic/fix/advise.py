@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import statistics
 
-from ..diagnose.wording import Wording, op_name
-from ..edits import Check
-from ..evidence import CallKey, ElementwiseSite, Hindrance, Obstacle
+from ..edits.document import Check
+from ..facts import CallKey, ElementwiseSite, Hindrance, Obstacle
 from ..findings.report import Report
+from ..findings.wording import Wording, op_name
 from ..model import Advice, Comparison, Profile, Severity
 from ..trials.program import TrialError
 from ..trials.results import Results
@@ -32,7 +32,7 @@ _HINDRANCES = {
 
 
 def add_advice(report: Report, trials: Trials) -> None:
-    wording = Wording(report.recording)
+    wording = Wording(report.recording.main_file)
     sites = report.recording.sites
     rows = [_row(site, report, wording) for site in sites]
     report.advice = rows

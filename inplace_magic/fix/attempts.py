@@ -6,8 +6,10 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, cast
 
-from ..edits import Check, Edit, propose
-from ..evidence import Bypass, Evidence, KeptHistory, Refusal, SilentChange, StaleSave
+from ..edits.document import Check, Edit
+from ..facts import Bypass, KeptHistory, Refusal, SilentChange, StaleSave
+from ..findings.evidence import Evidence
+from ..findings.proposals import propose
 from ..model import Finding, Location, Severity, Source
 from ..trials.program import TrialError
 from ..trials.reference import Meant

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..diagnose import put_on_card
-from ..edits import fix_of
+from ..edits.fix import fix_of
 from ..findings.report import Report
+from ..findings.try_line import put_on_card
 from ..model import Finding, Fix, Severity, Source
 from ..record import Limits
 from ..trials.program import TrialError

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..diagnose import diagnose
-from ..evidence import CallKey
+from ..facts import CallKey
 from ..model import Finding, Source
 from ..record import Limits
 from ..recorder import new_recorder

@@ -12,7 +12,7 @@ from .program.user_code import (
     is_user_frame,
     is_users_module,
 )
-from .state.copies import CrossCellState
+from .state.cross_cell import CrossCellState
 from .state.elementwise import family, in_place_form
 from .state.memory import memory_of, overlaps_itself
 from .state.names import is_users_name

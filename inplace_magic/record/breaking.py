@@ -10,7 +10,7 @@ from types import FrameType
 
 from ..compat.nodes import raw_saved
 from ..compat.tensors import base_of
-from ..evidence import Bypass
+from ..facts import Bypass
 from ..model import Location
 from .program.position import Position
 from .state.calls import Call, RawWrite, Target

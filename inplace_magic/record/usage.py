@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..compat.frames import span_at
 from ..compat.tensors import is_protected_view
-from ..evidence import CallKey, ElementwiseSite, Hindrance, Obstacle
+from ..facts import CallKey, ElementwiseSite, Hindrance, Obstacle
 from ..model import Region
 from .program.position import Position
 from .state.calls import Call, is_trainable_leaf
@@ -165,7 +165,7 @@ class Usage:
         self._results[result.serial] = keeps_result + earlier
 
     def _conclude(self, error: BaseException | None) -> None:
-        any_backward = self._run.last_backward > 0
+        any_backward = self._run.has_had_backward
         for site, save in self._savers:
             is_vaguer = site.obstacle is None or site.obstacle.hindrance in _LESS_TELLING
             if is_vaguer and (save.ran or not any_backward):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from ..evidence import Recording, Saved, SilentChange, StaleSave, Write
+from ..facts import Saved, SilentChange, StaleSave, Write
+from ..findings.report import Recording
 from ..model import Change, ChangeKind, Place, Step
 from ..record.state.names import best_name
 from ..record.state.run import Run

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ..compat.tensors import version_of
-from ..evidence import Bypass
+from ..facts import Bypass
 from ..model import Change, ChangeKind, Region, Step, TensorState
 from ..record.program.frames import Frame
 from ..record.program.paths import (

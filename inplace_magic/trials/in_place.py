@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from ..evidence import CallKey
+from ..facts import CallKey
 from ..record import Args, Kwargs, family, in_place_form, is_user_frame
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..evidence import Recording
+from ..findings.report import Recording
 from ..model import NodeRun, Owner, Step
 from .backward.story import Entry, Figure, Pass
 from .backward.words import is_at_fault, verdict

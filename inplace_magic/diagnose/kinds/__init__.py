@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ... import evidence as seen
+from ... import facts as seen
+from ...findings.wording import Wording
 from ...model import Finding
-from ..wording import Wording
 from . import (
     gradient_write,
     kept_history,
@@ -29,5 +29,5 @@ _WORDINGS: dict[type, Callable[[Any, Wording], Finding]] = {
 }
 
 
-def findings(evidence: list[seen.Evidence], wording: Wording) -> Iterator[Finding]:
+def findings(evidence: list[seen.OldEvidence], wording: Wording) -> Iterator[Finding]:
     return (_WORDINGS[type(item)](item, wording) for item in evidence if type(item) in _WORDINGS)

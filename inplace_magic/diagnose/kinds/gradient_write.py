@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...evidence import GradientWrite
+from ...facts import GradientWrite
+from ...findings.wording import Wording, quoted
 from ...model import Finding, Flag, Kind
-from .. import harm
-from ..wording import Wording, quoted
+from ...rules.common import harm
 
 
 def finding(written: GradientWrite, wording: Wording) -> Finding:

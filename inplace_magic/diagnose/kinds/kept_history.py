@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...evidence import KeptHistory
+from ...facts import KeptHistory
+from ...findings.wording import Wording, quoted
 from ...model import Finding, Flag, Kind, Severity
-from ..wording import Wording, quoted
 
 MAX_COLUMNS = 4
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...evidence import Loss, LostWrite
+from ...facts import Loss, LostWrite
+from ...findings.wording import Wording, op_name
 from ...model import Finding, Flag, Kind, Severity
-from ..wording import Wording, op_name
 
 
 class Phrases(NamedTuple):

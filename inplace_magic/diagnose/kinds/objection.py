@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...evidence import RefusalReason, RefusedWrite
+from ...facts import RefusalReason, RefusedWrite
+from ...findings.wording import Wording, op_name, quoted
 from ...model import Finding, Flag, Kind, Severity, TensorState
-from ..wording import Wording, op_name, quoted
 
 
 class Phrases(NamedTuple):

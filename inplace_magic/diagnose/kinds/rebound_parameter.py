@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...evidence import ReboundParameter, Symptom
+from ...facts import ReboundParameter, Symptom
+from ...findings.wording import Wording, capitalised, listed, quoted
 from ...model import Finding, Flag, Kind, Severity, TensorState
-from ..wording import Wording, capitalised, listed, quoted
 
 MAX_VALUES = 4
 _ASSIGNING = (

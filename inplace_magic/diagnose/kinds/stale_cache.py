@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...evidence import StaleCache
+from ...facts import StaleCache
+from ...findings.wording import Wording, op_name, quoted
 from ...model import Finding, Flag, Kind, Severity
-from ..wording import Wording, op_name, quoted
 
 
 def finding(stale: StaleCache, wording: Wording) -> Finding:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...evidence import WrittenInput
+from ...facts import WrittenInput
+from ...findings.wording import Wording, quoted
 from ...model import Finding, Flag, Kind, Severity
-from ..wording import Wording, quoted
 
 
 def finding(written: WrittenInput, wording: Wording) -> Finding:

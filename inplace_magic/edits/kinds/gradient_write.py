@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import GradientWrite
+from ...facts import GradientWrite
 from ...model import Place
 from ...source.expressions import keyword, receivers
 from ..code import Documents, on_purpose

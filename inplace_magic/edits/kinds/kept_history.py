@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import KeptHistory
+from ...facts import KeptHistory
 from ...model import Place
 from ..code import Documents, as_guesses, on_purpose
 from ..document import Check, Document, Edit

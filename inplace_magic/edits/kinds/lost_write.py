@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from ...evidence import Loss, LostWrite
+from ...facts import Loss, LostWrite
 from ...source.expressions import keyword, receivers
 from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit

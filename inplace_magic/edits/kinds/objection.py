@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import RefusalReason, RefusedWrite
+from ...facts import RefusalReason, RefusedWrite
 from ...model import Place
 from ...source.expressions import keyword
 from ..code import Documents, on_purpose

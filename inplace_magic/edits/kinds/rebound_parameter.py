@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import ReboundParameter, Symptom
+from ...facts import ReboundParameter, Symptom
 from ...model import Place
 from ...source.expressions import receivers
 from ..code import Documents, on_purpose

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ...evidence import StaleCache
+from ...facts import StaleCache
 from ...model import Place
 from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit

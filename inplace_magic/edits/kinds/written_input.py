@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import WrittenInput
+from ...facts import WrittenInput
 from ...model import Place
 from ..code import Documents, on_purpose
 from ..document import Check, Document, Edit

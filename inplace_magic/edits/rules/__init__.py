@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...evidence import GradientCut, Refusal, SharedWrite, SilentChange, StaleSave
+from ...facts import GradientCut, Refusal, SharedWrite, SilentChange, StaleSave
 from ..code import Rule
 from . import cut, note, overwrite, refusal
 

@@ -6,7 +6,7 @@ import ast
 import dataclasses
 from collections.abc import Iterator
 
-from ...evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
+from ...facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
 from ...model import Place
 from ...source.expressions import in_place_method, keyword
 from .. import copies, forms

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import Cutter, GradientCut, Write
+from ...facts import Cutter, GradientCut, Write
 from ...model import Place
 from ...source.expressions import keyword
 from .. import forms, reorder, tracking

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...evidence import SharedWrite
+from ...facts import SharedWrite
 from ...model import Kind
 from .. import copies
 from ..code import Documents, as_guesses, on_purpose

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...evidence import Bypass, SilentChange, StaleSave, Write
+from ...facts import Bypass, SilentChange, StaleSave, Write
 from ...model import Place
 from .. import copies, forms, loops, reorder
 from ..code import Documents, as_guesses, on_purpose

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...evidence import Refusal
+from ...facts import Refusal
 from ...model import Kind, Place
 from .. import copies, forms, tracking
 from ..code import Documents, as_guesses, on_purpose

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...evidence import Write
+from ...facts import Write
 from .. import copies, flags, forms
 from ..code import Documents
 from ..document import Edit

@@ -10,6 +10,7 @@ from ...compat.modes import in_transform
 from ...compat.nodes import sequence_nr
 from ...compat.tensors import is_protected_view, layers, unbatched, version_of
 from ..state.calls import Call, Target
+from ..state.failures import Failure
 from ..state.memory import Memory, memory_of
 from ..state.ops import FALSE_COPIES, substitute, tensors_in
 from ..state.run import Run
@@ -73,6 +74,7 @@ class Calls:
         self._prepare(call)
         self._nodes.read_histories(call.inputs)
         self._events.call_failed.emit(call, error)
+        self._run.explain(Failure(error, call))
 
     def after(self, call: Call, result: Any) -> None:
         thread, op = self._run.thread, call.op

@@ -18,7 +18,7 @@ from typing import Any
 from torch import Tensor
 
 from ...compat.nodes import MODULE_HOOK_NODE, Node, backward_of
-from ...evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Bypass
+from ...facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Bypass
 from ..program.frames import next_clock
 from ..program.paths import Path, ValueKind, walk
 from ..program.position import Position

@@ -24,7 +24,7 @@ from ...compat.nodes import (
     sequence_nr_of,
 )
 from ...compat.tensors import base_of, is_wrapped, sparse_parts, version_of
-from ...evidence import Bypass
+from ...facts import Bypass
 from ..program.paths import Path, ValueKind, walk
 from ..program.position import Position
 from ..state.blocks import CheckpointBlock

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor, is_grad_enabled
 
 from ...compat.tensors import is_wrapped, sparse_parts, version_of
-from ...evidence import Bypass
+from ...facts import Bypass
 from ..state.calls import Call, Target
 from ..state.memory import memory_of, region_of
 from ..state.run import Run

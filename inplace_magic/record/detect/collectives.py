@@ -9,7 +9,7 @@ from torch import distributed
 
 from ...compat.landmarks import is_sharding_hook
 from ...compat.tensors import base_of
-from ...evidence import Cutter, GradientCut, Write
+from ...facts import Cutter, GradientCut, Write
 from ..state.calls import Backward, Call, Target
 from ..state.memory import memory_of
 from ..state.ops import REDUCTIONS

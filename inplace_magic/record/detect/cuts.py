@@ -11,7 +11,7 @@ import dataclasses
 import torch
 from torch import Tensor
 
-from ...evidence import Cutter, GradientCut, Write
+from ...facts import Cutter, GradientCut, Write
 from ..program.position import Position
 from ..state.calls import Backward, Call, Target
 from ..state.history import History, history_of

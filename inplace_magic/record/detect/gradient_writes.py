@@ -25,7 +25,7 @@ from ...compat.nodes import (
     sequence_nr,
 )
 from ...compat.tensors import has_hooks, storage_address
-from ...evidence import GradientWrite, GraphPoint, Harm, Write
+from ...facts import GradientWrite, GraphPoint, Harm, Write
 from ...model import Region
 from ..program.frames import Frame
 from ..state.calls import Backward, Call, Target

@@ -12,7 +12,7 @@ import weakref
 
 from ...compat.errors import is_about_freed_graph
 from ...compat.nodes import is_freed
-from ...evidence import KeptHistory, Write
+from ...facts import KeptHistory, Write
 from ...model import Location
 from ..program.frames import next_clock
 from ..program.position import Position

@@ -7,7 +7,7 @@ from torch import Tensor
 from ...compat.errors import objection, refusal_kind, stale_error, wanted_by_result
 from ...compat.modes import in_transform
 from ...compat.tensors import batch_levels
-from ...evidence import AliasLink, RefusalReason, RefusedWrite, Write
+from ...facts import AliasLink, RefusalReason, RefusedWrite, Write
 from ..program.tracebacks import innermost_user_place
 from ..state.calls import Call, Target
 from ..state.memory import memory_of

@@ -7,7 +7,7 @@ from torch.nn import Parameter
 
 from ...compat.errors import is_about_earlier_write, refusal_kind, view_maker
 from ...compat.tensors import base_of, is_protected_view, version_of
-from ...evidence import AliasLink, Refusal, Write
+from ...facts import AliasLink, Refusal, Write
 from ...model import Kind, Place
 from ..program.tracebacks import innermost_user_place
 from ..state.calls import Call

@@ -6,7 +6,7 @@ from functools import partial
 
 from ...compat.nodes import in_backward
 from ...compat.tensors import base_of
-from ...evidence import Bypass, Harm, SilentChange, Write
+from ...facts import Bypass, Harm, SilentChange, Write
 from ..state.calls import Backward, Call, RawWrite, Target
 from ..state.copies import has_changed
 from ..state.history import older_graph

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...compat.errors import StaleError, stale_error
 from ...compat.tensors import version_of
-from ...evidence import Saved, Staleness, StaleSave, Write
+from ...facts import Saved, Staleness, StaleSave, Write
 from ...model import Place
 from ..program.tracebacks import innermost_user_place
 from ..state.calls import Backward, Call, Target
@@ -70,7 +70,6 @@ class StaleSaves:
             self._failed(backward, backward.error, message, stale_at_start)
             if message is None:
                 return
-            run.last_backward = backward.position.clock
         if self._went_stale and not run.thread.backwards:
             for save in self._take_stale():
                 self._report(save, Staleness.UNNEEDED, backward.position.place())
@@ -133,8 +132,8 @@ class StaleSaves:
         for save in self._take_stale():
             saved_at = save.position.clock if save.position else 0
             # Updating the weights after a backward is what training does, whatever else saved them.
-            is_update = run.last_backward > 0 and save.noticed[0][0].is_parameter
-            passed_by = run.last_backward > saved_at or is_update
+            is_update = run.has_had_backward and save.noticed[0][0].is_parameter
+            passed_by = run.round.has_backward_since(saved_at) or is_update
             self._report(save, Staleness.UNNEEDED if passed_by else Staleness.PENDING, None)
 
     def _report(

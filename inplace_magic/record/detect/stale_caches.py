@@ -13,7 +13,7 @@ from torch.nn.utils import parametrize
 from ...compat.modes import cached_parametrizations, in_autocast_block, is_intercepted, unobserved
 from ...compat.nodes import CAST_NODE, sequence_nr
 from ...compat.tensors import base_of
-from ...evidence import GraphPoint, StaleCache, Write
+from ...facts import GraphPoint, StaleCache, Write
 from ...model import GraphNode
 from ..program.frames import Frame
 from ..program.paths import resolve

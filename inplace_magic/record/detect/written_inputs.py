@@ -15,7 +15,7 @@ from torch import Tensor
 from ...compat.errors import is_about_unused_input
 from ...compat.frames import is_top_level
 from ...compat.tensors import base_of
-from ...evidence import WrittenInput
+from ...facts import WrittenInput
 from ..program.frames import Frame
 from ..program.position import Position, Site
 from ..program.user_code import TORCH_DIR

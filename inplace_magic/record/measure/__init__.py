@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...compat.modes import beside_backward
 from ...compat.nodes import is_built_in, running_node
-from ...evidence import Write
+from ...facts import Write
 from ..state.calls import Backward, Call
 from ..state.run import Run
 from ..state.saves import LiveNode, Save, live_node

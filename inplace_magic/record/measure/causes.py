@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ...compat.modes import unobserved
-from ...evidence import Harm, Unmeasured
+from ...facts import Harm, Unmeasured
 from ...model import Location
 from ..state.calls import Backward, Right
 from ..state.copies import current_values

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...compat import nodes
 from ...compat.modes import unobserved
 from ...compat.tensors import innermost
-from ...evidence import Unmeasured
+from ...facts import Unmeasured
 from ..state.calls import Backward
 from ..state.copies import differs, has_changed
 from ..state.saves import LiveNode, Save

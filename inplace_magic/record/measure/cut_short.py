@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphlib import TopologicalSorter
 
-from ...evidence import Unmeasured
+from ...facts import Unmeasured
 from ..state.calls import Backward, Right
 from ..state.copies import has_changed
 from ..state.run import Run

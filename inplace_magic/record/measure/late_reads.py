@@ -14,7 +14,7 @@ from functools import cached_property
 from torch import Tensor
 
 from ...compat.nodes import REENTRANT_NODE, op_of
-from ...evidence import OUTSIDE_SLOT, Bypass
+from ...facts import OUTSIDE_SLOT, Bypass
 from ..program.position import Position
 from ..state.calls import Backward, Call
 from ..state.memory import Memory, PastWrite, memory_of, region_of

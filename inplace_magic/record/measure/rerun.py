@@ -18,7 +18,7 @@ from ...compat import nodes
 from ...compat.modes import Intercepting, is_torchs_own, unobserved
 from ...compat.nodes import Node
 from ...compat.tensors import is_ordinary, sparse_parts, with_sparse_parts
-from ...evidence import Unmeasured
+from ...facts import Unmeasured
 from ..state.calls import Backward, Right
 from ..state.distance import distance, rounding_floor, size_of
 from ..state.memory import memory_of

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from ...compat.modes import beside_backward
 from ...compat.nodes import Node
-from ...evidence import Unmeasured, Write
+from ...facts import Unmeasured, Write
 from ..state.calls import Backward, Measured, Right
 from ..state.distance import distance, rounding_floor
 from ..state.run import Run

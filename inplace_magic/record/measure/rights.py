@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from ...evidence import Unmeasured
+from ...facts import Unmeasured
 from ..state.calls import Right
 from ..state.distance import distance, rounding_floor
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ...compat.nodes import REENTRANT_NODE, CustomNode, Node, op_of
-from ...evidence import Unmeasured
+from ...facts import Unmeasured
 from ..state.calls import Backward, Call, Right
 from ..state.copies import has_changed
 from ..state.memory import memory_of, region_of

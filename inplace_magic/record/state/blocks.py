@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...compat.landmarks import Packing
 from ...compat.tensors import base_of
-from ...evidence import Bypass
+from ...facts import Bypass
 from ..program.position import Position
 from .calls import Call, Target
 from .memory import memory_of

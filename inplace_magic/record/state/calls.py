@@ -11,7 +11,7 @@ from ...compat.landmarks import EngineCall
 from ...compat.modes import in_transform, unobserved
 from ...compat.nodes import Node, sequence_nr
 from ...compat.tensors import base_of
-from ...evidence import Harm, Unmeasured, Write
+from ...facts import Harm, Unmeasured, Write
 from ...model import GraphNode, Region, TensorState
 from ..program.position import Position
 from .distance import Distance
@@ -153,6 +153,7 @@ class Backward:
     """One call of the engine."""
 
     error: BaseException | None = None
+    is_nested = False  # in another backward, as that of a reentrant checkpoint is
 
     def __init__(self, call: EngineCall, position: Position, roots: list[Node]) -> None:
         self.call = call
@@ -165,6 +166,11 @@ class Backward:
         self.harms: dict[object, Callable[[], Harm]] = {}
         self.saves: list[Save] = []  # of the executed nodes
         self.handles: list[Any] = []  # of our hooks on its nodes, which go when it ends
+
+    @property
+    def ends_round(self) -> bool:
+        only_builds_graph = self.call.create_graph and not self.call.accumulates
+        return self.error is None and not (self.is_nested or only_builds_graph)
 
     def needs(self, live: LiveNode | None) -> bool:
         """Whether a gradient for this node is computed at all."""

@@ -7,34 +7,19 @@ measured, and never whether it is noticed.
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...compat.modes import unobserved
 from ...compat.tensors import base_of
-from ..program.position import Position
 from .checksums import are_equal, checksum
+from .cross_cell import CrossCellState
 from .events import Events
 from .memory import Memory
 from .saves import Copy, Save, live_saves
 
 LARGE_LOADED_PARAMETER = 256 << 10
-
-
-@dataclass
-class CrossCellState:
-    """What one recording hands to the next, since graphs and models outlive a cell.
-
-    All references are weak and have no callback, in which a Ctrl-C would be lost.
-    """
-
-    copies: list[tuple[weakref.ref[Copy], int]] = field(default_factory=list)  # and their bytes
-    polled: list[weakref.ref[Save]] = field(default_factory=list)  # NumPy can reach these
-    built: dict[int, tuple[weakref.ref, Position]] = field(default_factory=dict)  # modules, by id
-    by_detector: dict[type, Any] = field(default_factory=dict)
 
 
 def current_values(save: Save) -> Tensor | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...compat.modes import in_transform
 from ...compat.nodes import in_backward
 from ...compat.tensors import base_of
-from ...evidence import Holders, Saved, Write
+from ...facts import Holders, Saved, Write
 from ...model import GraphNode, TensorState
 from ..program.position import Site
 from ..program.user_code import PACKAGE_DIR, UserCode

@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec
 
 from torch import Tensor
 
-from ...evidence import Write
+from ...facts import Write
 from ..program.frames import Frame
 from .calls import Backward, Call, Measured, RawWrite, Target
 from .memory import Alias, Memory

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...compat.nodes import only_copies
 from ...compat.tensors import base_of
-from ...evidence import OlderGraph
+from ...facts import OlderGraph
 from .calls import Backward
 from .memory import Memory, memory_of
 from .saves import LiveNode, Save, live_node

@@ -17,9 +17,10 @@ from torch.nn import Parameter
 
 from ...compat.storages import is_owned
 from ...compat.tensors import innermost, is_ordinary, is_wrapped
-from ...evidence import AliasLink
+from ...facts import AliasLink
 from ...model import GraphNode, Region
 from ..program.position import Position
+from .slots import HasSlots
 
 MAX_ALIASES = 256
 MAX_CHAIN = 8
@@ -28,7 +29,7 @@ _NEW_COUNTERS = frozenset(("data", "unsafe_chunk", "unsafe_split", "unsafe_split
 next_serial = count(1).__next__
 
 
-class Alias:
+class Alias(HasSlots):
     """How one tensor object came to share this memory."""
 
     is_protected = False  # a view that autograd cannot rebase
@@ -65,7 +66,7 @@ PastWrite = tuple[Position, str, int | None, int | None]
 
 
 @final
-class Memory:
+class Memory(HasSlots):
     # Class-level defaults keep a record cheap to make: there is one for most tensors.
     origin: tuple[str, Position] | None = None
     label: str | None = None  # the last name known, for when it has none any more

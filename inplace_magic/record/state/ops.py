@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ...compat.tensors import mutated_arguments
-from ...evidence import Bypass
+from ...facts import Bypass
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]

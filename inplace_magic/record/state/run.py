@@ -6,25 +6,31 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from ...compat.frames import SWITCHING_IS_CHEAP
 from ...compat.modes import hidden_from_modes
 from ...compat.nodes import sequence_nr
-from ...evidence import Evidence, Harm, Recording
+from ...facts import Harm
+from ...findings.evidence import Evidence
+from ...findings.report import Recording
 from ..limits import Limits
 from ..program.frames import Frame, next_clock
 from ..program.position import Position
 from ..program.user_code import UserCode
 from .calls import Backward
-from .copies import Copies, CrossCellState
+from .copies import Copies
+from .cross_cell import CrossCellState
 from .describe import Describe
 from .events import Events
+from .failures import Explanation, Failure
 from .names import Names
 from .saves import Save
+from .trails import Trails
 
 MAX_GAPS = 12
+T = TypeVar("T")
 
 
 class Unseen(NamedTuple):
@@ -71,9 +77,13 @@ class Run:
         self.is_active = False
         self.has_users_functions = False  # a custom Function with a backward of the user's has run
         self.first_clock = next_clock()
-        self.last_backward = 0  # the clock of the last one that has ended
+        self.round = cross_cell.round
+        self.trails = Trails(self.events)
+        self.explainers: list[Callable[[Failure], Iterator[Evidence]]] = []  # asked in order
+        self._explanation: Explanation | None = None  # of the last error that has one
+        self._shared: dict[object, Any] = {}
         self.explained: int | None = None  # the id of the last exception that has its evidence
-        self.evidence: dict[object, Evidence] = {}
+        self.evidence: dict[object, Any] = {}
 
     @property
     def frame(self) -> Frame:
@@ -119,11 +129,23 @@ class Run:
     def release(self) -> None:
         """Nothing of the user's may stay alive through us, not even until the next collection."""
         self.events.clear()
+        self.explainers.clear()
+        self._shared.clear()
         for namespace in self.names.modules.values():
             namespace.close()
 
+    def shared(self, part: Callable[[Run], T]) -> T:
+        """This run's one instance of a part that several rules use."""
+        if part not in self._shared:
+            self._shared[part] = part(self)
+        return self._shared[part]
+
+    @property
+    def has_had_backward(self) -> bool:
+        return self.round.has_backward_since(self.first_clock)
+
     def follows_backward(self, save: Save) -> bool:
-        return save.position is not None and self.last_backward > save.position.clock
+        return save.position is not None and self.round.has_backward_since(save.position.clock)
 
     def adds_to_update(self, save: Save, backward: Backward) -> bool:
         """Another backward came between save and write, and this one feeds the same `.grad`."""
@@ -131,13 +153,30 @@ class Run:
         has_grad = any(write.has_grad for write, _ in (*save.noticed, *save.unnoticed))
         return backward.call.accumulates and is_fed and has_grad and self.follows_backward(save)
 
-    def report(self, key: object, evidence: Callable[..., Evidence]) -> None:
+    def report(self, key: object, evidence: Callable[..., Any]) -> None:
         """Evidence with the same key is made once, and then only counted."""
         if not self.count_again(key):
             self.evidence[key] = evidence()
 
+    def explain(self, failure: Failure) -> None:
+        """Report the cause of an error, as the first rule that knows one gives it."""
+        if not (self._explanation and self._explanation.covers(failure)):
+            answers = (list(explain(failure)) for explain in self.explainers)
+            if not (answer := next(filter(None, answers), None)):
+                return
+            self._explanation = Explanation(failure.error, answer)
+        for evidence in list(self._explanation.unreported):
+            if evidence.counts_if_caught or failure.ends_run:
+                self._explanation.unreported.remove(evidence)
+                self.add(("raised", evidence.group), evidence)
+                self.explained = id(failure.error)
+
+    def add(self, key: object, evidence: Evidence) -> None:
+        """`report`, for evidence that is already made."""
+        self.report(key, lambda: evidence)
+
     def report_harm(
-        self, key: object, harm: Callable[[], Harm], evidence: Callable[[Harm], Evidence]
+        self, key: object, harm: Callable[[], Harm], evidence: Callable[[Harm], Any]
     ) -> None:
         """`report`, for a wrong gradient. Its figures are those of the first round that has any."""
         known: Any = self.evidence.get(key)

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from ...compat.nodes import Node
 from ...compat.tensors import innermost, version_of, version_probe
-from ...evidence import Bypass, Write
+from ...facts import Bypass, Write
 from ...model import GraphNode, Location, Region
 from ..program.position import Position
 from .checksums import Checksum
 from .memory import Memory, memory_of
+from .slots import HasSlots
 
 METADATA_KEY = "inplace_magic"
 MAX_WRITES = 6  # listed for one saved tensor
@@ -166,7 +167,7 @@ def unchecked_save(
     return save
 
 
-class LiveNode:
+class LiveNode(HasSlots):
     saves: tuple[Save, ...] = ()
     position: Position | None = None  # None if we did not see where it was made
     shown: GraphNode | None = None

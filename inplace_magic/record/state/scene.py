@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ...compat.nodes import backward_hooks, has_forward_hooks, sequence_nr_of
 from ...compat.tensors import base_of, sparse_parts
-from ...evidence import Holder, Holders, Role
+from ...facts import Holder, Holders, Role
 from ...model import Location, Place
 from ..program.frames import Namespace
 from ..program.paths import (

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ...evidence import Recording
+from ...findings.report import Recording
 from ...model import Location, NodeRun
 from ..folding import Box, Picture
 from ..rows import Json

@@ -16,6 +16,7 @@ from ...program.paths import grad_of
 from ...program.position import LibraryLine
 from ...program.user_code import is_third_party
 from ...state.calls import Backward, Call
+from ...state.failures import Failure
 from ...state.ops import Op, tensors_in
 from ...state.run import Run
 from ...state.saves import LiveNode, ancestors
@@ -44,6 +45,7 @@ class Backwards:
         roots = [node for output in engine.outputs if (node := _node_of(output))]
         self._nodes.account_until_now(position)
         backward = Backward(engine, position, roots)
+        backward.is_nested = bool(thread.backwards)
         self._plan(backward)
         run.events.before_backward.emit()
         thread.backwards.append(backward)
@@ -109,10 +111,12 @@ class Backwards:
             for live in backward.wanted:
                 if live.memory is not None:
                     live.memory.got_gradient = True
+        else:
+            self._run.explain(Failure(backward.error, backward=backward))
         self._run.events.backward_ends.emit(backward)
+        self._run.round.note(backward)
         if backward.error is not None:
             return
-        self._run.last_backward = backward.position.clock
         if not backward.call.keep_graph:
             for save in backward.saves:
                 save.release()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ....compat.landmarks import StepCall
-from ....evidence import Bypass
+from ....facts import Bypass
 from ...state.calls import Call
 from ...state.memory import memory_of
 from ...state.ops import Op, tensors_in

@@ -11,7 +11,7 @@ from torch import Tensor
 from ....compat.landmarks import FunctionCall
 from ....compat.nodes import CustomNode, Node, sequence_nr, sequence_nr_of
 from ....compat.tensors import version_of
-from ....evidence import Bypass
+from ....facts import Bypass
 from ...program.frames import CallPath
 from ...program.paths import Path, ValueKind, walk
 from ...program.position import Position

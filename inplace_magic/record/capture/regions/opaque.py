@@ -17,6 +17,7 @@ from ...program.paths import MISSING, Path, ValueKind, module_attributes, walk
 from ...program.position import Position
 from ...program.user_code import is_library_file
 from ...state.calls import Call
+from ...state.failures import Failure
 from ...state.memory import memory_of
 from ...state.names import Name, find, lookup
 from ...state.ops import Op, tensors_in
@@ -91,6 +92,7 @@ class Opaque:
             self._nodes.read_histories(_tensors_under(result))
             if error is not None and op.compiled:
                 self._run.events.call_failed.emit(call, error)
+                self._run.explain(Failure(error, call))
 
         return leave
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from ....compat.frames import drops_result
 from ....compat.modes import unobserved
 from ....compat.tensors import innermost
-from ....evidence import Loss, LostWrite, Write
+from ....facts import Loss, LostWrite, Write
 from ....source.expressions import callee_name, receivers
 from ...program.frames import Frame
 from ...program.paths import ValueKind, is_tensor, value_kind

@@ -8,7 +8,7 @@ from functools import partial
 
 from torch.nn import Module
 
-from ....evidence import Loss, LostWrite, Write
+from ....facts import Loss, LostWrite, Write
 from ...program.frames import Frame
 from ...program.paths import Access, Path, ValueKind, is_tensor, value_kind
 from ...program.statements import path_of

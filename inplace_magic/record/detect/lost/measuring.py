@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from ....evidence import LostWrite
+from ....facts import LostWrite
 from ...program.frames import Frame
 from ...state.calls import Call
 from ...state.memory import memory_of
@@ -62,7 +62,7 @@ class Measuring:
 
     def _on_site_found(self, frame: Frame) -> None:
         if any(_is_meter(find(frame, path)[1].value) for path in frame.statement.callees):
-            frame.site.listeners.append(lambda _: self._measured.add(self._run.last_backward))
+            frame.site.listeners.append(lambda _: self._measured.add(self._run.round.last_backward))
 
     def report_unless_idle(
         self, call: Call, subject: Tensor, evidence: Callable[[], LostWrite]
@@ -77,12 +77,12 @@ class Measuring:
             doubt = self._doubts[key] = _Doubt(evidence(), set())
         else:
             doubt.evidence.count += 1
-        operands = run.last_backward, _operands(call)
+        operands = run.round.last_backward, _operands(call)
         doubt.repeats += operands == doubt.operands
         doubt.is_trained |= bool((memory := memory_of(subject)) and memory.got_gradient)
         doubt.operands = operands
         if len(doubt.stretches) < MAX_STRETCHES:
-            doubt.stretches.add(run.last_backward)
+            doubt.stretches.add(run.round.last_backward)
 
     def _conclude(self, error: BaseException | None) -> None:
         for key, doubt in self._doubts.items():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ....compat.modes import in_transform, unobserved
-from ....evidence import Loss, LostWrite
+from ....facts import Loss, LostWrite
 from ...program.frames import Frame
 from ...program.paths import is_tensor
 from ...program.statements import Statement

@@ -12,7 +12,7 @@ import torch
 
 from ....compat.frames import drops_result
 from ....compat.tensors import base_of, is_recomputed_by_hook, stored_behind_hook
-from ....evidence import AliasLink, Loss, LostWrite, Write
+from ....facts import AliasLink, Loss, LostWrite, Write
 from ....source.expressions import in_place_method, keyword, receivers
 from ...program.frames import Frame
 from ...program.paths import (

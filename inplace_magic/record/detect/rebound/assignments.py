@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ....compat.errors import is_about_rejected_parameter
 from ....compat.tensors import base_of
-from ....evidence import Symptom
+from ....facts import Symptom
 from ....model import TensorState
 from ...program.frames import Frame
 from ...program.paths import Access, Path, ValueKind, grad_of, value_kind

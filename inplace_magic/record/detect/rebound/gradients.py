@@ -7,7 +7,7 @@ import dataclasses
 from torch import Tensor
 
 from ....compat.errors import is_about_missing_history, is_about_none
-from ....evidence import Symptom
+from ....facts import Symptom
 from ...program.frames import Frame
 from ...program.paths import GRAD, is_tensor
 from ...program.position import Position

@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from ....compat.errors import is_about_freed_graph
 from ....compat.tensors import base_of, is_only_in_optimizer
-from ....evidence import ReboundParameter, Symptom, Write
+from ....facts import ReboundParameter, Symptom, Write
 from ....model import TensorState
 from ...program.frames import Frame
 from ...program.position import Position

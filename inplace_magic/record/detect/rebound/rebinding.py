@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 
-from ....evidence import ReboundParameter, Symptom, Write
+from ....facts import ReboundParameter, Symptom, Write
 from ....model import TensorState
 from ...program.paths import (
     Access,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ....compat.modes import unobserved
-from ....evidence import SharedWrite, Write
+from ....facts import SharedWrite, Write
 from ....model import Kind, Region
 from ...program.frames import Frame, Namespace
 from ...program.paths import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from .model import GraphNode, Kind, Location, Place, Source, Step, TensorState
+from .model import Kind, Location, Place, TensorState
 
 # `Saved.slot` of a tensor that the user's code reaches in backward with no help from autograd.
 HOOK_SLOT = "hook"  # a gradient hook has captured it
@@ -128,6 +128,10 @@ class Write:
     has_grad: bool = False  # the written leaf had a `.grad`
     in_backward: bool = False
     in_transform: bool = False  # of `torch.func`
+
+    @property
+    def location(self) -> Location | None:
+        return self.place.location if self.place else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -362,7 +366,7 @@ class WrittenInput:
     count: int = 1
 
 
-Evidence = (
+OldEvidence = (
     StaleSave
     | SilentChange
     | Refusal
@@ -419,24 +423,3 @@ class ElementwiseSite:
     copied_bytes: int = 0  # what autograd copies when the op runs in place
     obstacle: Obstacle | None = None
     clashes: list[CallKey] = field(default_factory=list)  # sites that cannot be in place as well
-
-
-@dataclass(slots=True)
-class Recording:
-    steps: list[Step] = field(default_factory=list)
-    graph: list[GraphNode] = field(default_factory=list)
-    evidence: list[Evidence] = field(default_factory=list)
-    sites: list[ElementwiseSite] = field(default_factory=list)
-    sources: dict[str, Source] = field(default_factory=dict)
-    main_file: str | None = None
-    statements: int = 0
-    omitted_steps: int = 0
-    used_tensors: bool = False
-    writes: int = 0
-    gaps: list[str] = field(default_factory=list)  # what could not be seen or checked
-    faults: list[str] = field(default_factory=list)  # tracebacks of our own failures
-    ended_by: str | None = None  # the class of the exception, if one ended the run
-
-    @property
-    def is_complete(self) -> bool:
-        return not (self.gaps or self.faults)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..evidence import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved
-from .wording import op_name
+from ...facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved
+from ...findings.wording import op_name
 
 EARLIER_ROUND = "This backward goes through a graph from before the write, which has run already."
 FORWARD_ANEW = "Run the whole forward pass anew in each round, and detach any state that is kept."

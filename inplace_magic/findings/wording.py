@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from ..evidence import AliasLink, Evidence, Recording, Saved, Write
+from ..facts import AliasLink, Saved, Write
 from ..model import Finding, Flag, Kind, Location, Mark, Owner, Place, Severity
 from .library_lines import library_line, without_clutter
 
@@ -43,9 +44,25 @@ def _owner_name(owner: Owner) -> str:
     )
 
 
+@dataclass
+class Card:
+    """The words of one finding."""
+
+    headline: str
+    marks: list[Mark]
+    why: str
+    in_words: str  # the `try` line, if no edit is sure
+    table: tuple[tuple[str, ...], ...] = ()
+    saved: Place | None = None
+    off_by: Mapping[str, float | None] = field(default_factory=dict)
+    count: int | None = None  # if it is not that of its first piece of evidence
+
+
 class Wording:
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    """Names lines, writers and savers as the cards of one run do."""
+
+    def __init__(self, main_file: str | None) -> None:
+        self._main_file = main_file
         self._name_every_file = False
 
     def about(self, *places: Place | None) -> None:
@@ -54,7 +71,7 @@ class Wording:
 
     def line(self, place: Place | Location) -> str:
         location = place.location if isinstance(place, Place) else place
-        is_here = location.filename == self._recording.main_file and not self._name_every_file
+        is_here = location.filename == self._main_file and not self._name_every_file
         if is_here and location.cell is not None:
             return f"line {location.lineno}"
         return f"line {location.lineno} of {location.file_label}"
@@ -62,7 +79,7 @@ class Wording:
     def is_one_cell(self, *places: Place) -> bool:
         """Whether all of them were reached from the watched code, with no other cell in between."""
         roots = {(place, *place.callers)[-1].location.filename for place in places}
-        return roots == {self._recording.main_file}
+        return roots == {self._main_file}
 
     def writer(self, write: Write) -> str:
         """The subject of a headline."""
@@ -156,7 +173,7 @@ class Wording:
         self,
         kind: Kind,
         severity: Severity,
-        evidence: Evidence,
+        evidence: object,
         headline: str,
         marks: list[Mark],
         why: str,

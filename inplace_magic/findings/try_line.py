@@ -5,9 +5,13 @@ from __future__ import annotations
 import re
 from typing import cast
 
-from ..edits import Check, Edit, cure_for, fits, hunks, proposal_of, propose, sure_edits
-from ..evidence import Evidence, Recording, SilentChange, Staleness, StaleSave
+from ..edits.document import Check, Edit
+from ..edits.fix import hunks, proposal_of
+from ..facts import SilentChange, Staleness, StaleSave
 from ..model import Finding, Fix, Kind, Severity
+from .evidence import Evidence
+from .proposals import cure_for, fits, propose, sure_edits
+from .report import Recording
 
 MAX_HUNKS = 8
 _AFTER_BLOCK = re.compile(r"\n[.;] ?")  # the end of a block of code is punctuation enough
@@ -59,7 +63,7 @@ def _may_be_fixed(finding: Finding, recording: Recording) -> bool:
 
 def _first_write(evidence: Evidence) -> object:
     is_overwrite = isinstance(evidence, StaleSave | SilentChange)
-    place = evidence.writes[0].place if is_overwrite and evidence.writes else None  # type: ignore[union-attr]
+    place = evidence.writes[0].place if is_overwrite and evidence.writes else None  # type: ignore[attr-defined]
     return (type(evidence), place.location) if place else id(evidence)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from ..evidence import Evidence
+from ..edits import kinds, rules
+from ..edits.code import Documents
+from ..edits.document import Edit, Replacement, document
 from ..model import Source
-from . import kinds, rules
-from .code import Documents
-from .document import Edit, Replacement
+from .evidence import Evidence
 
 _RULES = {**rules.RULES, **kinds.RULES}
 
@@ -16,11 +17,20 @@ _RULES = {**rules.RULES, **kinds.RULES}
 def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
     """Best first."""
     seen = set()
-    for edit in _RULES[type(evidence)](evidence, Documents(sources)):
+    edits = _RULES.get(type(evidence)) or type(evidence).edits
+    for edit in map(_with_import, edits(evidence, Documents(sources))):
         key = edit.source.filename, edit.apply(), edit.check
         if edit.replacements and key not in seen and edit.is_python():
             seen.add(key)
             yield edit
+
+
+def _with_import(edit: Edit) -> Edit:
+    """The edit, with `import torch` if its new code needs that and the file lacks it."""
+    doc = document(edit.source)
+    if any(f"{doc.torch_name()}." in new for _, _, new in edit.replacements):
+        return replace(edit, replacements=(*doc.importing_torch(), *edit.replacements))
+    return edit
 
 
 def sure_edits(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
@@ -36,7 +46,8 @@ def cure_for(
         edit = next((e for e in sure_edits(item, sources) if fits(e, [*beside, *chosen])), None)
         if edit is None:
             return None
-        chosen += [edit] * (edit not in chosen)
+        if edit not in chosen:
+            chosen.append(edit)
     return chosen
 
 

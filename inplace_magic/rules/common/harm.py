@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ..evidence import Harm, Unmeasured
-from ..model import Severity
-from .wording import listed
+from ...facts import Harm, Unmeasured
+from ...findings.wording import listed
+from ...model import Severity
 
 MAX_ROWS = 6
 _WHY_UNMEASURED = {
