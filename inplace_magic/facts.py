@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .model import Kind, Location, Place, TensorState
 
@@ -347,16 +347,6 @@ class GradientWrite:
 
 
 @dataclass(slots=True)
-class StaleCache:
-    write: Write
-    name: str | None
-    is_autocast: bool  # else `parametrize.cached()`
-    use: GraphPoint
-    block: Place | None
-    count: int = 1
-
-
-@dataclass(slots=True)
 class WrittenInput:
     """A gradient was asked for with respect to a tensor that had been written since."""
 
@@ -366,20 +356,7 @@ class WrittenInput:
     count: int = 1
 
 
-OldEvidence = (
-    StaleSave
-    | SilentChange
-    | Refusal
-    | GradientCut
-    | SharedWrite
-    | RefusedWrite
-    | LostWrite
-    | ReboundParameter
-    | KeptHistory
-    | GradientWrite
-    | StaleCache
-    | WrittenInput
-)
+OldEvidence = Any
 
 
 class CallKey(NamedTuple):

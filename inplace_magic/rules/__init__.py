@@ -1,6 +1,9 @@
 """One module or folder for each kind of finding, with its detection, its card and its edits."""
 
 from .rule import Rule
+from .stale_cache import StaleCacheRule
 
 # The order in which they hear of an event, and are asked to explain an error.
-RULES: list[type[Rule]] = []
+RULES: list[type[Rule]] = [
+    StaleCacheRule,
+]

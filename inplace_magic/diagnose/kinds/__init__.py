@@ -8,15 +8,7 @@ from typing import Any
 from ... import facts as seen
 from ...findings.wording import Wording
 from ...model import Finding
-from . import (
-    gradient_write,
-    kept_history,
-    lost_write,
-    objection,
-    rebound_parameter,
-    stale_cache,
-    written_input,
-)
+from . import gradient_write, kept_history, lost_write, objection, rebound_parameter, written_input
 
 _WORDINGS: dict[type, Callable[[Any, Wording], Finding]] = {
     seen.GradientWrite: gradient_write.finding,
@@ -24,7 +16,6 @@ _WORDINGS: dict[type, Callable[[Any, Wording], Finding]] = {
     seen.LostWrite: lost_write.finding,
     seen.ReboundParameter: rebound_parameter.finding,
     seen.RefusedWrite: objection.finding,
-    seen.StaleCache: stale_cache.finding,
     seen.WrittenInput: written_input.finding,
 }
 

@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from ... import facts
 from ..code import Rule
-from . import (
-    gradient_write,
-    kept_history,
-    lost_write,
-    objection,
-    rebound_parameter,
-    stale_cache,
-    written_input,
-)
+from . import gradient_write, kept_history, lost_write, objection, rebound_parameter, written_input
 
 RULES: dict[type, Rule] = {
     facts.GradientWrite: gradient_write.edits,
@@ -20,6 +12,5 @@ RULES: dict[type, Rule] = {
     facts.LostWrite: lost_write.edits,
     facts.ReboundParameter: rebound_parameter.edits,
     facts.RefusedWrite: objection.edits,
-    facts.StaleCache: stale_cache.edits,
     facts.WrittenInput: written_input.edits,
 }

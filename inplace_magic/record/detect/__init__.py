@@ -11,7 +11,6 @@ from .refusals import Refusals
 from .sharing import Sharing
 from .silent import SilentChanges
 from .stale import StaleSaves
-from .stale_caches import StaleCaches
 from .written_inputs import WrittenInputs
 
 DETECTORS = (
@@ -25,7 +24,6 @@ DETECTORS = (
     Rebindings,
     KeptHistories,
     GradientWrites,
-    StaleCaches,
     WrittenInputs,
     Objections,
 )
