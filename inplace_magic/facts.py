@@ -337,16 +337,6 @@ class GraphPoint:
 
 
 @dataclass(slots=True)
-class GradientWrite:
-    write: Write
-    fork: GraphPoint  # it handed one tensor to two paths
-    other: GraphPoint  # the first node of the path that was hit
-    harm: Harm
-    backward: Place
-    count: int = 1
-
-
-@dataclass(slots=True)
 class WrittenInput:
     """A gradient was asked for with respect to a tensor that had been written since."""
 

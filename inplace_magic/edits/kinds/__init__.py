@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from ... import facts
 from ..code import Rule
-from . import gradient_write, kept_history, lost_write, objection, rebound_parameter, written_input
+from . import kept_history, lost_write, objection, rebound_parameter, written_input
 
 RULES: dict[type, Rule] = {
-    facts.GradientWrite: gradient_write.edits,
     facts.KeptHistory: kept_history.edits,
     facts.LostWrite: lost_write.edits,
     facts.ReboundParameter: rebound_parameter.edits,

@@ -2,7 +2,6 @@
 
 from .collectives import Collectives
 from .cuts import Cuts
-from .gradient_writes import GradientWrites
 from .kept_history import KeptHistories
 from .lost import LostWrites
 from .objections import Objections
@@ -23,7 +22,6 @@ DETECTORS = (
     LostWrites,
     Rebindings,
     KeptHistories,
-    GradientWrites,
     WrittenInputs,
     Objections,
 )
