@@ -317,18 +317,6 @@ class ReboundParameter:
     count: int = 1
 
 
-@dataclass(slots=True)
-class KeptHistory:
-    write: Write
-    backward: Place | None  # an earlier one, which the history outlived
-    sizes: tuple[tuple[int, int], ...] = ()  # a round, and the nodes behind the tensor after it
-    raised: Place | None = None
-    trains_through: bool = False  # parameters learn by way of what is written
-    is_once_a_round: bool = True
-    outer_name: str | None = None  # the tensor's name at the top level
-    count: int = 1
-
-
 @dataclass(frozen=True, slots=True)
 class GraphPoint:
     op: str

@@ -8,10 +8,9 @@ from typing import Any
 from ... import facts as seen
 from ...findings.wording import Wording
 from ...model import Finding
-from . import kept_history, lost_write, objection, rebound_parameter, written_input
+from . import lost_write, objection, rebound_parameter, written_input
 
 _WORDINGS: dict[type, Callable[[Any, Wording], Finding]] = {
-    seen.KeptHistory: kept_history.finding,
     seen.LostWrite: lost_write.finding,
     seen.ReboundParameter: rebound_parameter.finding,
     seen.RefusedWrite: objection.finding,

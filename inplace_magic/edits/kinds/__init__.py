@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from ... import facts
 from ..code import Rule
-from . import kept_history, lost_write, objection, rebound_parameter, written_input
+from . import lost_write, objection, rebound_parameter, written_input
 
 RULES: dict[type, Rule] = {
-    facts.KeptHistory: kept_history.edits,
     facts.LostWrite: lost_write.edits,
     facts.ReboundParameter: rebound_parameter.edits,
     facts.RefusedWrite: objection.edits,

@@ -2,7 +2,6 @@
 
 from .collectives import Collectives
 from .cuts import Cuts
-from .kept_history import KeptHistories
 from .lost import LostWrites
 from .objections import Objections
 from .rebound import Rebindings
@@ -21,7 +20,6 @@ DETECTORS = (
     Sharing,
     LostWrites,
     Rebindings,
-    KeptHistories,
     WrittenInputs,
     Objections,
 )

@@ -176,7 +176,6 @@ class LiveNode(HasSlots):
     memory: Memory | None = None  # the leaf's
     history: Any = None  # the leaves behind it, once asked for
     cuts: frozenset | None = None
-    tie: Any = None  # of a write: the chain of writes that it continues
     hides_python = False  # a `CopySlices` around a custom Function, or under the user's hooks
     python_since = 0  # the clock when the user's backward or last hook was attached to it
     checkpoint: Any = None  # torch's record of the block that recomputes its saved tensors

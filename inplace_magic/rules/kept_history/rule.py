@@ -1,0 +1,199 @@
+"""Follows each tensor's chain of recorded writes from round to round.
+
+Each recorded write has the tensor's history so far as its first parent, so the writes form a chain.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...compat.errors import is_about_freed_graph
+from ...compat.nodes import is_freed
+from ...facts import Write
+from ...findings.evidence import Evidence
+from ...model import Location
+from ...record.program.position import Position
+from ...record.state.calls import Backward, Call, Target
+from ...record.state.failures import Failure
+from ...record.state.memory import Memory
+from ...record.state.names import best_name
+from ...record.state.run import Run
+from ...record.state.saves import LiveNode, ancestors
+from ...record.state.slots import Slot
+from ..rule import Rule
+from .evidence import KeptHistory
+
+
+class WriteChain:
+    """One tensor's unbroken chain of recorded writes."""
+
+    rounds = 0  # that ended between two of its writes
+    writes = 0  # that brought history, in this round
+    is_once_a_round = True
+    was_used = False  # a backward has gone through it
+    head: weakref.ref[LiveNode] | None = None
+    bringer: weakref.ref[LiveNode] | None = None  # the last write that brought history
+    op = ""
+
+    def __init__(self, memory: Memory, last_round: int, began: int) -> None:
+        self.memory = memory
+        self.last_round = last_round  # in which it was written
+        self.began = began
+
+
+_CHAIN: Slot[WriteChain] = Slot()  # on the node of each of its writes
+
+
+class KeptHistoryRule(Rule):
+    """Notes a chain that spans rounds, and explains a backward that runs into a freed one."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        # The chains that span rounds and that no backward has used, with the line to blame.
+        self._open: dict[WriteChain, Location | None] = run.cross_cell.state_of(self, {})
+        self._open.update(dict.fromkeys(self._open))  # an earlier cell has had its note
+        self._notes: dict[Location, tuple[WriteChain, KeptHistory]] = {}
+        self._wasted: set[Location] = set()  # a chain from there has died unused
+        self._fed: dict[Location, set[Memory | None]] = {}  # the leaves of each backward's line
+        self._has_chains = bool(self._open)
+
+    def after_write(self, call: Call, target: Target) -> None:
+        if (node := target.node) is None or target.memory is None or not node.parents:
+            return
+        now, earlier = self.run.round, node.parents[0]
+        chain = _CHAIN.get(earlier)
+        if chain is None:
+            if earlier and not self._is_from_earlier_round(earlier):
+                return  # an activation of this round
+            chain = WriteChain(target.memory, -1 if earlier else now.number, call.position.clock)
+            self._has_chains = True
+        _CHAIN.set(node, chain)
+        chain.head = weakref.ref(node)
+        if chain.last_round != now.number:
+            chain.last_round, chain.writes = now.number, 0
+            chain.rounds += 1
+            self._open.setdefault(chain)
+        if any(node.parents[1:]):
+            before = (chain.bringer and chain.bringer()) or earlier
+            chain.bringer, chain.op = chain.head, call.op.name
+            chain.writes += 1
+            chain.is_once_a_round &= chain.writes == 1
+            if chain.rounds > 1 or (chain.rounds and _is_same_line(before, call.position)):
+                self._note(call, target, chain, node)
+
+    def _is_from_earlier_round(self, node: LiveNode) -> bool:
+        return node.position is not None and node.position.clock < self.run.round.began
+
+    def _note(self, call: Call, target: Target, chain: WriteChain, node: LiveNode) -> None:
+        location = call.position.site.location
+        self._open[chain] = location
+        if location not in self._notes:
+            write = self.run.describe.write(call, target)
+            self._notes[location] = chain, self._evidence(write, chain)
+        first, note = self._notes[location]
+        turn = chain.rounds + 1
+        if first is chain and chain.writes == 1 and turn.bit_count() == 1:  # at each doubling
+            note.sizes += ((turn, len(ancestors([node]))),)
+
+    def _evidence(self, write: Write, chain: WriteChain) -> KeptHistory:
+        named = self.run.names.candidates(chain.memory, search=True)
+        outer = [name for name in named if name.namespace.is_global and name.tensor._base is None]
+        earlier = self.run.round.after
+        return KeptHistory(write, earlier and earlier.place(), outer_name=best_name(outer, ()))
+
+    def backward_ends(self, backward: Backward) -> None:
+        if backward.error is not None:
+            return
+        for chain, location in list(self._open.items()):
+            head = chain.head and chain.head()
+            if head is None:
+                del self._open[chain]
+                if location:
+                    self._wasted.add(location)
+            elif head in backward.executed and not chain.was_used:
+                del self._open[chain]
+                chain.rounds, chain.was_used = 0, True
+        if backward.ends_round and self._has_chains:
+            self._fed[backward.position.site.location] = {n.memory for n in backward.wanted}
+
+    def explain(self, failure: Failure) -> Iterator[Evidence]:
+        """A write is the cause if this round's nodes reach the freed ones by way of its chain."""
+        run, backward = self.run, failure.backward
+        if backward is None or not is_about_freed_graph(failure.error):
+            return
+        old = set(filter(self._is_from_earlier_round, backward.executed))
+        freed = {live for node, live in backward.nodes(old) if is_freed(node)}
+        here, last = backward.position.site.location, run.round.after
+        is_repeated = here in self._fed or (last and last.site.location == here)
+        for chain, entry in _entries_into(old, backward):
+            bringer = chain.bringer and chain.bringer()
+            if not (bringer and bringer.position and (chain.rounds or is_repeated)):
+                continue
+            if freed.isdisjoint(ancestors([entry])):
+                continue
+            write = run.describe.past_write((bringer.position, chain.op, None, None), chain.memory)
+            evidence = self._evidence(
+                replace(write, node=run.describe.node_id(bringer.shown)), chain
+            )
+            evidence.raised = backward.position.place()
+            evidence.is_once_a_round = chain.is_once_a_round and chain.rounds > 0
+            evidence.outer_name = evidence.outer_name if chain.rounds else None
+            evidence.trains_through = self._trains_through(chain, bringer, backward)
+            yield evidence
+
+    def _trains_through(self, chain: WriteChain, bringer: LiveNode, backward: Backward) -> bool:
+        """Whether a leaf that is being trained has no other way to a gradient."""
+        behind = ancestors([parent for parent in bringer.parents[1:] if parent])
+        leaves = {n.memory for n in backward.wanted if n.memory}
+        trained = {leaf for leaf in leaves if _was_updated(leaf, chain.began)}
+        if chain.rounds and not trained:
+            trained = leaves  # nothing has shown which are meant
+        updated: set[Memory | None] = {n.memory for n in behind} & trained
+        for location, fed in self._fed.items():
+            if location != backward.position.site.location:
+                updated -= fed
+        outside = backward.executed - {p for n in backward.executed for p in n.parents}
+        pending = [node for node in outside if _CHAIN.get(node) is not chain]
+        for node in pending:
+            updated.discard(node.memory)
+            fresh = {p for p in node.parents if p and _CHAIN.get(p) is not chain} - outside
+            outside |= fresh
+            pending += fresh
+        return bool(updated)
+
+    def run_ends(self, error: BaseException | None) -> None:
+        blamed = {*self._open.values(), *self._wasted}
+        for location, (first, note) in self._notes.items():
+            if location in blamed:
+                if (head := first.head and first.head()) and first.rounds:
+                    last = first.rounds + 1, len(ancestors([head]))
+                    note.sizes = (*(size for size in note.sizes if size[0] < last[0]), last)
+                note.trains_through, note.is_once_a_round = first.was_used, first.is_once_a_round
+                self.run.add(("history", location), note)
+
+
+def _entries_into(old: set[LiveNode], backward: Backward) -> list[tuple[WriteChain, LiveNode]]:
+    """Each chain by which a newer node leads to an `old` one, with that old node. Oldest first."""
+    newer, entries = backward.executed - old, {}
+    for parent in (parent for node in newer for parent in node.parents):
+        if parent is not None and parent in old and (chain := _CHAIN.get(parent)):
+            entries[chain] = parent
+    for node in newer:
+        if (chain := _CHAIN.get(node)) and (first := node.parents[0]) and first in old:
+            entries[chain] = first
+    return sorted(entries.items(), key=lambda item: item[1].sequence_nr)
+
+
+def _is_same_line(node: LiveNode | None, position: Position) -> bool:
+    """Whether the node was made by the line at `position`.
+
+    Lines are compared by their text, since a cell that is run again has another name.
+    """
+    made = node.position if node else None
+    return made is not None and made.site.location.source == position.site.location.source
+
+
+def _was_updated(leaf: Memory, since: int) -> bool:
+    return bool(leaf.recent) and leaf.recent[-1][0].clock > since
