@@ -202,25 +202,6 @@ class Refusal:
     count: int = 1
 
 
-class Cutter(Enum):
-    """Why a gradient does not get through a write."""
-
-    UNRECORDED = auto()  # through `.data`, or under `no_grad`
-    COLLECTIVE = auto()  # it brought values, and no history
-    REDUCTION = auto()  # it added other ranks' values to a tensor with history
-    LOST_HOOK = auto()  # it rebuilt a view's history, without a sharded module's hook
-
-
-@dataclass(slots=True)
-class GradientCut:
-    write: Write
-    source: str | None
-    starved: tuple[str, ...]
-    backward: Place
-    cutter: Cutter = Cutter.UNRECORDED
-    raised: bool = False  # backward failed because of it
-
-
 @dataclass(slots=True)
 class SharedWrite:
     """A name that the user went on reading after its tensor was written under another."""
@@ -322,16 +303,6 @@ class GraphPoint:
     op: str
     place: Place | None
     node: int | None
-
-
-@dataclass(slots=True)
-class WrittenInput:
-    """A gradient was asked for with respect to a tensor that had been written since."""
-
-    write: Write
-    asked: Place
-    raised: bool = False
-    count: int = 1
 
 
 OldEvidence = Any

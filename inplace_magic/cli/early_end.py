@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..compat.distributed import rank_and_world_size
 from ..compat.patches import wrapped_engine
-from ..compat.sealing import rank_and_world_size
 from ..trials.stop_after import StopReached
 
 GRACE_SECONDS = 10.0  # after the error. A script that ends by then is not touched

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.utils.checkpoint
 
+from .distributed import DDP_BUFFER_SYNC
 from .frames import variables_of
 from .nodes import CustomNode, Node
 
@@ -151,9 +152,7 @@ _TABLE: dict[str, list[tuple[Any, ...]]] = {
         (Landmark.CHECKPOINT_PACK, "_checkpoint_hook.__init__.pack_hook", ("x", "frame"), Packing),
         (Landmark.CHECKPOINT_UNPACK, "_checkpoint_hook.__init__.unpack_hook", ("holder",)),
     ],
-    "torch.nn.parallel.distributed": [
-        (Landmark.BUFFER_SYNC, "DistributedDataParallel._sync_buffers", _SELF)
-    ],
+    DDP_BUFFER_SYNC[0]: [(Landmark.BUFFER_SYNC, DDP_BUFFER_SYNC[1], _SELF)],
     "torch.nn.modules.activation": [(Landmark.FAST_PATH, "MultiheadAttention.forward", _SELF)],
     "torch.nn.modules.transformer": [
         (Landmark.FAST_PATH, "TransformerEncoder.forward", _SELF),
@@ -213,12 +212,6 @@ def landmark(code: CodeType) -> LandmarkEntry | None:
 def only_dispatches(code: CodeType) -> bool:
     """One of torch's thin wrappers, which no reader would want as the place of a call."""
     return _module_of(code) in _DISPATCHING
-
-
-def is_sharding_hook(hook: Any) -> bool:
-    """FSDP's, which gathers a module's weights before its backward."""
-    function = getattr(hook, "func", hook)
-    return str(getattr(function, "__module__", "")).startswith("torch.distributed.fsdp")
 
 
 def is_loader_worker(process: Any) -> bool:

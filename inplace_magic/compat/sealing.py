@@ -119,12 +119,6 @@ def refuse_older_workers(refuse: Callable[[], NoReturn]) -> None:
     wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", list)
 
 
-def rank_and_world_size() -> tuple[int, int] | None:
-    distributed = torch.distributed
-    in_use = distributed.is_available() and distributed.is_initialized()
-    return (distributed.get_rank(), distributed.get_world_size()) if in_use else None
-
-
 def refuse_other_ranks(rank: tuple[int, int] | None, refuse: Callable[[], NoReturn]) -> None:
     """The code under trial still learns its rank, so it takes the branches that the cell took."""
     distributed: Any = torch.distributed

@@ -12,6 +12,7 @@ from os.path import realpath
 from typing import Any, TypeVar
 
 from ..compat import sealing
+from ..compat.distributed import rank_and_world_size
 from ..model import Source
 from ..record import is_library_module
 from ..source.cell_text import split_lines
@@ -28,7 +29,7 @@ RUNNERS = ("auto", "fork", "spawn")
 def chosen_runner(name: str) -> str:
     if name != "auto":
         return name
-    is_spoilt = sealing.may_have_used_accelerator() or sealing.rank_and_world_size()
+    is_spoilt = sealing.may_have_used_accelerator() or rank_and_world_size()
     return "fork" if can_fork() and not is_spoilt else "spawn"
 
 
@@ -73,7 +74,7 @@ class Trials:
     def _prepare(self, program: Program, runner: str) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="trials-", ignore_cleanup_errors=True)
         scratch = realpath(self._scratch.name)
-        setup = Setup(scratch, landlock.version(), sealing.rank_and_world_size())
+        setup = Setup(scratch, landlock.version(), rank_and_world_size())
         self._journal = Journal(scratch)
         if runner == "fork":
             self._runner = ForkRunner(program, setup)

@@ -15,7 +15,7 @@ import threading
 from functools import partial
 from typing import IO, Any
 
-from ..compat.sealing import rank_and_world_size
+from ..compat.distributed import rank_and_world_size
 from ..record import is_users_module
 from .carry import pack, unpack
 from .program import Program, TrialError

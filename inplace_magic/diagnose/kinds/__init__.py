@@ -8,13 +8,12 @@ from typing import Any
 from ... import facts as seen
 from ...findings.wording import Wording
 from ...model import Finding
-from . import lost_write, objection, rebound_parameter, written_input
+from . import lost_write, objection, rebound_parameter
 
 _WORDINGS: dict[type, Callable[[Any, Wording], Finding]] = {
     seen.LostWrite: lost_write.finding,
     seen.ReboundParameter: rebound_parameter.finding,
     seen.RefusedWrite: objection.finding,
-    seen.WrittenInput: written_input.finding,
 }
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from ... import facts
 from ..code import Rule
-from . import lost_write, objection, rebound_parameter, written_input
+from . import lost_write, objection, rebound_parameter
 
 RULES: dict[type, Rule] = {
     facts.LostWrite: lost_write.edits,
     facts.ReboundParameter: rebound_parameter.edits,
     facts.RefusedWrite: objection.edits,
-    facts.WrittenInput: written_input.edits,
 }

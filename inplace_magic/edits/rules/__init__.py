@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ...facts import GradientCut, Refusal, SharedWrite, SilentChange, StaleSave
+from ...facts import Refusal, SharedWrite, SilentChange, StaleSave
 from ..code import Rule
-from . import cut, note, overwrite, refusal
+from . import note, overwrite, refusal
 
 RULES: dict[type, Rule] = {
     StaleSave: overwrite.edits,
     SilentChange: overwrite.edits,
     Refusal: refusal.edits,
-    GradientCut: cut.edits,
     SharedWrite: note.edits,
 }

@@ -44,7 +44,6 @@ class Alias(HasSlots):
         self.previous = previous
         self.shape = shape
         self.ops: tuple[str, ...] = (*previous.ops, op) if previous else (op,)
-        self.dropped: Any = previous and previous.dropped  # the history that `.data` left behind
 
     @property
     def is_detached(self) -> bool:
@@ -79,7 +78,6 @@ class Memory(HasSlots):
     exposed = False  # code outside torch can write it
     got_gradient = False
     keeps: dict[Any, Any] | None = None
-    cuts: frozenset | None = None
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self.serial = next_serial()

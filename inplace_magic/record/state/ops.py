@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from ...compat.distributed import is_collective
 from ...compat.tensors import mutated_arguments
 from ...facts import Bypass
 
@@ -56,12 +57,6 @@ _KNOWN_MODULES = ("torch._tensor", "torch.functional", "torch.nn.functional")
 _OVERWRITES = _names("""
     __setitem__ data= copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_
     log_normal_ geometric_ kaiming_uniform_ constant_
-""")
-# What each collective writes is its first argument.
-REDUCTIONS = _names("all_reduce all_reduce_coalesced reduce")
-COLLECTIVES = REDUCTIONS | _names("""
-    broadcast recv irecv scatter all_gather all_gather_single all_gather_into_tensor reduce_scatter
-    reduce_scatter_single reduce_scatter_tensor all_to_all all_to_all_single
 """)
 
 
@@ -197,10 +192,7 @@ def describe(func: Any) -> Op:
             return Op("data=", _rebinding, Bypass.REBINDING, sets=attribute)
         else:
             return Op(f"{attribute}=", is_recorded=attribute != "grad", sets=attribute)
-    if (
-        name in COLLECTIVES
-        and getattr(func, "__module__", "") == "torch.distributed.distributed_c10d"
-    ):
+    if is_collective(func):
         return Op(name, _first, Bypass.KERNEL, is_collective=True)
     rule, bypass = _RULES.get(name, (None, None))
     if rule is None and name not in NOT_WRITES:

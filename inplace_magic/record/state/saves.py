@@ -175,7 +175,6 @@ class LiveNode(HasSlots):
     leaf: Tensor | None = None  # AccumulateGrad holds it anyway
     memory: Memory | None = None  # the leaf's
     history: Any = None  # the leaves behind it, once asked for
-    cuts: frozenset | None = None
     hides_python = False  # a `CopySlices` around a custom Function, or under the user's hooks
     python_since = 0  # the clock when the user's backward or last hook was attached to it
     checkpoint: Any = None  # torch's record of the block that recomputes its saved tensors

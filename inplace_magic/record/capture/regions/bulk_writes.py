@@ -24,12 +24,15 @@ _FUSED_STEP = Op("step", bypass=Bypass.KERNEL)
 _BUFFER_SYNC = Op("broadcast", bypass=Bypass.BUFFER_SYNC)
 
 
-def _matters(tensor: Tensor) -> bool:
+def _matters(tensor: Tensor, run: Run) -> bool:
+    """Whether a write to this tensor could be part of a finding."""
     memory = memory_of(tensor)
-    return memory is None or bool(memory.keeps or memory.cuts) or may_be_saved(memory)
+    if memory is None or memory.keeps or run.trails.tags_on(memory):
+        return True
+    return may_be_saved(memory)
 
 
-def _parameters(step: StepCall) -> list[Tensor]:
+def _parameters(step: StepCall, run: Run) -> list[Tensor]:
     """Those that the step will write. None at all if its ops have to be followed one by one."""
     optimizer, cls = step.optimizer, type(step.optimizer)
     is_built_in = getattr(torch.optim, cls.__name__, None) is cls
@@ -41,7 +44,7 @@ def _parameters(step: StepCall) -> list[Tensor]:
             if (grad := parameter.grad) is not None:
                 # The step writes its state, and some options make it write the gradient too.
                 state = tensors_in(optimizer.state.get(parameter, {}).values())
-                if _matters(grad) or any(map(_matters, state)):
+                if any(_matters(tensor, run) for tensor in (grad, *state)):
                     return []
                 found.append(parameter)
     return found
@@ -55,7 +58,7 @@ class BulkWrites:
 
     def enter_step(self, mode: WatchMode, step: StepCall) -> Leave | None:
         is_fused = any(group.get("fused") for group in step.optimizer.param_groups)
-        return self._enter(mode, _FUSED_STEP if is_fused else _STEP, _parameters(step))
+        return self._enter(mode, _FUSED_STEP if is_fused else _STEP, _parameters(step, self._run))
 
     def enter_buffer_sync(self, mode: WatchMode, model: torch.nn.Module) -> Leave | None:
         """It broadcasts from C++, and then puts the versions back."""

@@ -1,0 +1,1 @@
+"""`gradient-cut`: a write leaves something out of the graph, so a gradient does not get through."""

@@ -1,0 +1,149 @@
+"""A value with history reaches a loss through a write that autograd did not record.
+
+    canvas.data[:2] = (x * 2).data
+
+Left alone:
+- a write after which every parameter behind the value gets a gradient anyway, as a moving average;
+- a plain copy of weights into a parameter;
+- one write to a parameter that is trained afterwards, which is its initialisation.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ...facts import Write
+from ...record.program.position import Position
+from ...record.state.calls import Backward, Call, Target
+from ...record.state.history import History, history_of
+from ...record.state.memory import Alias, Memory, memory_of
+from ...record.state.names import best_name
+from ...record.state.ops import tensors_in
+from ...record.state.run import Run
+from ...record.state.slots import Slot
+from ...record.state.trails import GraphTag, tags_behind
+from ..rule import Rule
+from .evidence import Cutter, GradientCut
+
+MAX_LEAVES = 64
+
+
+_LEFT_BEHIND: Slot[History] = Slot()  # on what `.data` gave: the history of its tensor
+
+
+@dataclass(eq=False)
+class Cut(GraphTag):
+    """One call that writes values with history, and the leaves behind those values."""
+
+    write: Write
+    source: str | None
+    target: Memory
+    cutter: Cutter
+    leaves: dict[Memory, bool] = field(default_factory=dict)  # True once asked for
+    backward: Position | None = None  # the first whose loss the values went into
+    times: int = 1
+    trained_afterwards: bool = False
+
+    @property
+    def starved(self) -> list[Memory]:
+        return [
+            leaf for leaf, is_asked in self.leaves.items() if is_asked and not leaf.got_gradient
+        ]
+
+    def on_read(self, call: Call) -> bool:
+        # What is computed under `no_grad` is meant to be cut.
+        return super().on_read(call) and torch.is_grad_enabled()
+
+
+class UnrecordedWriteRule(Rule):
+    """Follows the written values to a loss, and at the end asks who got no gradient."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._cuts: dict[object, Cut] = {}
+
+    def alias_made(self, call: Call, source: Tensor | None, _: Memory, alias: Alias | None) -> None:
+        if alias and call.op.name == "data" and source is not None and source.requires_grad:
+            if history := history_of(source):
+                _LEFT_BEHIND.set(alias, history)
+
+    def after_write(self, call: Call, target: Target) -> None:
+        memory, thread, tensor = target.memory, self.run.thread, target.tensor
+        if memory is None or (target.node and not (target.alias and target.alias.is_detached)):
+            return
+        for cut in self._cuts.values():
+            if cut.target is memory and cut.backward is not None:
+                cut.trained_afterwards = True
+        if not call.op.carries_values or thread.function_depth or thread.backwards:
+            return
+        if call.in_optimizer and not call.from_user:
+            return  # its sources have no history, and a `foreach` op has a great many
+        for source in call.inputs:
+            if source is not tensor and (history := _history_behind(source)):
+                if tensor.is_floating_point() or tensor.is_complex():
+                    self._consider(call, target, source, history)
+
+    def _consider(self, call: Call, target: Target, source: Tensor, history: History) -> None:
+        run = self.run
+        memory = memory_of(target.tensor)  # not `target.memory`, after `t.data = ...`
+        leaves = [m for m in history.leaves if not m.got_gradient and m is not target.memory]
+        if not leaves or memory is None:
+            return
+        key = call.position.site, call.position.offset
+        cut = self._cuts.get(key)
+        if cut is None:
+            write = run.describe.write(call, target)
+            if write.is_parameter and history.only_copies:
+                return  # loading one model's weights into another
+            name = run.names.describe(source)
+            cutter = Cutter.COLLECTIVE if call.op.is_collective else Cutter.UNRECORDED
+            cut = self._cuts[key] = Cut(write, None if name == write.name else name, memory, cutter)
+        elif cut.backward is not None:
+            cut.times += 1
+        for leaf in leaves:
+            if len(cut.leaves) < MAX_LEAVES:
+                cut.leaves.setdefault(leaf, False)
+        run.trails.follow(memory, cut)
+
+    def backward_ends(self, backward: Backward) -> None:
+        if not self._cuts or backward.error is not None:
+            return
+        asked = {memory_of(tensor) for tensor in tensors_in(backward.call.inputs)}
+        reached = tags_behind(backward)
+        for cut in self._cuts.values():
+            if cut not in reached:
+                continue
+            for leaf in cut.leaves:
+                cut.leaves[leaf] |= leaf in asked or not backward.call.inputs
+            cut.backward = cut.backward or backward.position
+            if all(leaf.got_gradient for leaf in cut.leaves):
+                self.run.trails.unfollow(cut)
+
+    def run_ends(self, error: BaseException | None) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            return
+        names = self.run.names
+        for key, cut in self._cuts.items():
+            is_initialisation = cut.write.is_parameter and cut.trained_afterwards and cut.times == 1
+            if cut.backward is None or not cut.starved or is_initialisation:
+                continue
+            found = [
+                best_name(names.candidates(m, search=True), ()) or m.label for m in cut.starved
+            ]
+            starved = tuple(sorted(filter(None, found)))
+            evidence = GradientCut(cut.write, cut.cutter, cut.backward.place(), cut.source, starved)
+            self.run.add(("cut", key), evidence)
+
+
+def _history_behind(source: Tensor) -> History | None:
+    """The history of a tensor, or of the one that it is the `.data` of."""
+    if source.requires_grad:
+        return history_of(source)
+    memory = memory_of(source)
+    alias = memory.alias_of(source) if memory and memory.aliases else None
+    if alias is None:
+        return None
+    return next(filter(None, map(_LEFT_BEHIND.get, reversed(alias.lineage()))), None)
