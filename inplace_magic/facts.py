@@ -187,22 +187,6 @@ class SilentChange:
 
 
 @dataclass(slots=True)
-class Refusal:
-    kind: Kind
-    write: Write
-    raised: Place | None
-    subject: str | None = None  # the leaf, view, expanded or inference tensor
-    origin: AliasLink | None = None
-    overlaps_itself: bool = False
-    is_view: bool = False
-    is_parameter: bool = False
-    brings_history: bool = False  # `no_grad` would cut the gradient of what is written
-    is_forward: bool = False  # it looks like part of the model, and not like an update
-    view_maker: str | None = None
-    count: int = 1
-
-
-@dataclass(slots=True)
 class SharedWrite:
     """A name that the user went on reading after its tensor was written under another."""
 
@@ -213,36 +197,6 @@ class SharedWrite:
     write: Write
     read: Place
     form: str | None = None  # of what was kept: "tensor", "array", or a "dict" or "list" of tensors
-
-
-class RefusalReason(Enum):
-    """Why PyTorch refused a write, where no kind of its own covers it."""
-
-    DTYPE = auto()
-    SHAPE = auto()  # the result is larger than the target
-    FIT = auto()  # an assigned value has another shape than the slot
-    OUT_GRADIENT = auto()
-    RESIZE_GRADIENT = auto()
-    RESIZE_STORAGE = auto()
-    UNBATCHED = auto()
-    UNBATCHED_RANDOM = auto()
-    BATCH_STATISTICS = auto()
-    BATCHED_OUT = auto()
-    CAPTURED = auto()
-    HISTORY = auto()  # `detach_` or `requires_grad_` on a tensor that has one
-    OTHER = auto()
-
-
-@dataclass(slots=True)
-class RefusedWrite:
-    objection: RefusalReason
-    write: Write
-    raised: Place | None
-    message: str  # the first line of PyTorch's
-    operands: tuple[TensorState, ...] = ()
-    origin: AliasLink | None = None  # the op that made the target
-    batched: str | None = None  # a variable that is batched wherever the operands are
-    wanted: str | None = None  # the dtype or shape that the result has
 
 
 class Loss(Enum):

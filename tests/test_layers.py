@@ -58,8 +58,11 @@ def test_only_recording_and_trials_import_torch():
 
 
 def modules_imported_by(path):
-    """Also under `TYPE_CHECKING` and inside functions."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    """Also inside functions, and under `TYPE_CHECKING`, where only a rule may name its evidence."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    if path.is_relative_to(PACKAGE / "rules"):
+        tree.body = [node for node in tree.body if not isinstance(node, ast.If)]
+    for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.level:
             home = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
             for name in node.names:

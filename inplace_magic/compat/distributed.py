@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
+
+from .sealing import refuse_calls
 
 # What each collective writes is its first argument.
 REDUCTIONS = frozenset(("all_reduce", "all_reduce_coalesced", "reduce"))
@@ -36,3 +41,36 @@ def rank_and_world_size() -> tuple[int, int] | None:
     distributed = torch.distributed
     in_use = distributed.is_available() and distributed.is_initialized()
     return (distributed.get_rank(), distributed.get_world_size()) if in_use else None
+
+
+# Every collective passes one of these: a module, and a dotted name in it.
+_GATEWAYS = (
+    ("torch.distributed.distributed_c10d", "_get_default_group"),
+    ("torch.distributed.distributed_c10d", "_rank_not_in_group"),
+    ("torch.nn.parallel.distributed", "_get_default_group"),
+    ("torch.nn.parallel", "DistributedDataParallel.forward"),
+)
+
+
+def refuse_other_ranks(rank: tuple[int, int] | None, refuse: Callable[[], NoReturn]) -> None:
+    """Keep a trial from talking to other ranks.
+
+    The code under trial still learns its rank, so it takes the branches that the cell took.
+    """
+    distributed: Any = torch.distributed
+    if not distributed.is_available():
+        return
+    join = distributed.init_process_group
+
+    def join_alone(*args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(join).bind(*args, **kwargs).arguments
+        if rank or int(given.get("world_size", os.environ.get("WORLD_SIZE", 0))) != 1:
+            refuse()
+        join(given.get("backend"), store=distributed.HashStore(), rank=0, world_size=1)
+
+    distributed.init_process_group = join_alone
+    if rank:
+        refuse_calls(_GATEWAYS, refuse)
+        distributed.is_initialized = lambda: True
+        distributed.get_rank = lambda group=None: refuse() if group else rank[0]
+        distributed.get_world_size = lambda group=None: refuse() if group else rank[1]

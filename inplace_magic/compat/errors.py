@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import re
+from enum import Enum, auto
 from typing import NamedTuple
 
-from ..facts import RefusalReason
-from ..model import Kind
+
+class RefusalReason(Enum):
+    """Why PyTorch refused a write."""
+
+    LEAF = auto()
+    VIEW = auto()
+    VIEW_BASE = auto()  # the write went through, and a view of what it wrote is now used again
+    OVERLAP = auto()
+    INFERENCE = auto()
+    DTYPE = auto()
+    SHAPE = auto()  # the result is larger than the target
+    FIT = auto()  # an assigned value has another shape than the slot
+    OUT_GRADIENT = auto()
+    RESIZE_GRADIENT = auto()
+    RESIZE_STORAGE = auto()
+    UNBATCHED = auto()
+    UNBATCHED_RANDOM = auto()
+    BATCH_STATISTICS = auto()
+    BATCHED_OUT = auto()
+    CAPTURED = auto()
+    HISTORY = auto()  # `detach_` or `requires_grad_` on a tensor that has one
+    OTHER = auto()
+
 
 _STALE = re.compile(r"modified by an inplace.* is at version (\d+); expected version (\d+)")
 _SHAPE = re.compile(r"\[[\w.]+ \[([\d, ]*)\]\]")
-_BASE_WAS_WRITTEN = "or another view of its base has been modified inplace"
-_REFUSALS = {
-    "leaf Variable that requires grad is being used in an in-place": Kind.LEAF_WRITE,
-    "leaf Variable that requires grad has been used in an in-place": Kind.LEAF_WRITE,
-    "is being modified inplace": Kind.VIEW_WRITE,
-    _BASE_WAS_WRITTEN: Kind.VIEW_WRITE,
-    "written-to tensor refer": Kind.OVERLAP_WRITE,
-    "Inplace update to inference tensor": Kind.INFERENCE_WRITE,
-}
 _VIEW_MAKERS = {
     "no_grad mode": "no_grad",
     "inference mode": "inference_mode",
@@ -26,7 +39,13 @@ _VIEW_MAKERS = {
     "custom Function": "custom Function",
     "multiple views": "several outputs",
 }
-_OBJECTIONS = {
+_REFUSALS = {
+    "leaf Variable that requires grad is being used in an in-place": RefusalReason.LEAF,
+    "leaf Variable that requires grad has been used in an in-place": RefusalReason.LEAF,
+    "or another view of its base has been modified inplace": RefusalReason.VIEW_BASE,
+    "is being modified inplace": RefusalReason.VIEW,
+    "written-to tensor refer": RefusalReason.OVERLAP,
+    "Inplace update to inference tensor": RefusalReason.INFERENCE,
     "can't be cast to the desired output type": RefusalReason.DTYPE,
     "source and destination dtypes match": RefusalReason.DTYPE,
     "Expected out tensor to have dtype": RefusalReason.DTYPE,
@@ -80,26 +99,14 @@ def stale_error(error: BaseException) -> StaleError | None:
     return StaleError(int(versions[1]), int(versions[2]), sizes, described)
 
 
-def refusal_kind(error: BaseException) -> Kind | None:
-    if not isinstance(error, RuntimeError):
-        return None
-    return next((kind for text, kind in _REFUSALS.items() if text in str(error)), None)
-
-
-def is_about_earlier_write(error: BaseException) -> bool:
-    """The write went through, and PyTorch objects only now that a view is used again."""
-    return _BASE_WAS_WRITTEN in str(error)
+def refusal_reason(error: BaseException) -> RefusalReason:
+    text = str(error) if isinstance(error, RuntimeError) else ""
+    return next((reason for part, reason in _REFUSALS.items() if part in text), RefusalReason.OTHER)
 
 
 def view_maker(error: BaseException) -> str | None:
     """What made the view that PyTorch refuses to rebase."""
     return next((maker for text, maker in _VIEW_MAKERS.items() if text in str(error)), None)
-
-
-def objection(error: BaseException) -> RefusalReason:
-    return next(
-        (found for text, found in _OBJECTIONS.items() if text in str(error)), RefusalReason.OTHER
-    )
 
 
 def wanted_by_result(error: BaseException) -> str | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import inspect
 import multiprocessing
 import os
 import sys
@@ -24,12 +23,6 @@ SPAWNS = (("multiprocessing.util", "spawnv_passfds"),)
 NAMED_MEMORY = (
     ("multiprocessing.shared_memory", "SharedMemory.__init__"),
     ("multiprocessing.shared_memory", "SharedMemory.unlink"),
-)
-_COLLECTIVES = (
-    ("torch.distributed.distributed_c10d", "_get_default_group"),
-    ("torch.distributed.distributed_c10d", "_rank_not_in_group"),
-    ("torch.nn.parallel.distributed", "_get_default_group"),
-    ("torch.nn.parallel", "DistributedDataParallel.forward"),
 )
 # What talks to threads, processes or peers that a fork does not have, and would wait for ever.
 _WORKERS = {
@@ -117,27 +110,6 @@ def refuse_older_workers(refuse: Callable[[], NoReturn]) -> None:
                 wrap(cls, method, refuse)
     # Dropping an older iterator is no effect of the cell's.
     wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", list)
-
-
-def refuse_other_ranks(rank: tuple[int, int] | None, refuse: Callable[[], NoReturn]) -> None:
-    """The code under trial still learns its rank, so it takes the branches that the cell took."""
-    distributed: Any = torch.distributed
-    if not distributed.is_available():
-        return
-    join = distributed.init_process_group
-
-    def join_alone(*args: Any, **kwargs: Any) -> None:
-        given = inspect.signature(join).bind(*args, **kwargs).arguments
-        if rank or int(given.get("world_size", os.environ.get("WORLD_SIZE", 0))) != 1:
-            refuse()
-        join(given.get("backend"), store=distributed.HashStore(), rank=0, world_size=1)
-
-    distributed.init_process_group = join_alone
-    if rank:
-        refuse_calls(_COLLECTIVES, refuse)
-        distributed.is_initialized = lambda: True
-        distributed.get_rank = lambda group=None: refuse() if group else rank[0]
-        distributed.get_world_size = lambda group=None: refuse() if group else rank[1]
 
 
 def compile_into(folder: str) -> None:

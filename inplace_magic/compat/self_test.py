@@ -14,8 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..model import Kind
-from .errors import refusal_kind
+from .errors import RefusalReason, refusal_reason
 from .frames import with_nested
 from .landmarks import ENTRIES, Landmark, LandmarkEntry, landmark
 from .modes import hidden_from_modes, unobserved, without_saved_tensor_hooks
@@ -87,17 +86,17 @@ def _names_nodes_as_known() -> bool:
 
 def _words_refusals_as_known() -> bool:
     targets = {
-        Kind.LEAF_WRITE: _leaf(),
-        Kind.VIEW_WRITE: (_leaf() * 2).unbind()[0],
-        Kind.OVERLAP_WRITE: _leaf().detach().expand(2, 2),
+        RefusalReason.LEAF: _leaf(),
+        RefusalReason.VIEW: (_leaf() * 2).unbind()[0],
+        RefusalReason.OVERLAP: _leaf().detach().expand(2, 2),
     }
-    kinds = []
+    reasons = []
     for target in targets.values():
         try:
             target.add_(1)
         except RuntimeError as error:
-            kinds.append(refusal_kind(error))
-    return kinds == list(targets)
+            reasons.append(refusal_reason(error))
+    return reasons == list(targets)
 
 
 def _shows_writes_to_a_mode() -> bool:

@@ -8,9 +8,9 @@ from ..findings import diagnose as moved
 from ..findings.report import Recording
 from ..findings.wording import Wording
 from ..model import Finding
-from . import kinds, refused_write, saved_overwritten, shared_write, silent_overwrite
+from . import kinds, saved_overwritten, shared_write, silent_overwrite
 
-_RULES = (saved_overwritten, refused_write, silent_overwrite, shared_write, kinds)
+_RULES = (saved_overwritten, silent_overwrite, shared_write, kinds)
 
 
 def diagnose(recording: Recording) -> list[Finding]:

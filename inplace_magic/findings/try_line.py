@@ -8,7 +8,7 @@ from typing import cast
 from ..edits.document import Check, Edit
 from ..edits.fix import hunks, proposal_of
 from ..facts import SilentChange, Staleness, StaleSave
-from ..model import Finding, Fix, Kind, Severity
+from ..model import Finding, Fix, Severity
 from .evidence import Evidence
 from .proposals import cure_for, fits, propose, sure_edits
 from .report import Recording
@@ -49,7 +49,7 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
             remarks.append(
                 f"That leaves {left} other {'fault' if left == 1 else 'faults'} to cure."
             )
-        if finding.kind is Kind.LEAF_WRITE:
+        if getattr(finding.evidence, "has_two_meanings", False):
             remarks += _other_meaning(finding, edits[0], recording)
         put_on_card(finding, proposal_of(edits, recording.main_file), recording, " ".join(remarks))
 

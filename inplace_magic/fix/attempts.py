@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, cast
 
 from ..edits.document import Check, Edit
-from ..facts import Bypass, Refusal, SilentChange, StaleSave
+from ..facts import Bypass, SilentChange, StaleSave
 from ..findings.evidence import Evidence
 from ..findings.proposals import propose
 from ..model import Finding, Location, Severity, Source
+from ..rules.common.refusal import Refusal
 from ..rules.kept_history.evidence import KeptHistory
 from ..trials.program import TrialError
 from ..trials.reference import Meant

@@ -4,16 +4,26 @@ from .gradient_cut.collectives import CollectiveRule
 from .gradient_cut.unrecorded import UnrecordedWriteRule
 from .gradient_cut.written_input import WrittenInputRule
 from .gradient_write.rule import GradientWriteRule
+from .inference_write import InferenceWriteRule
 from .kept_history.rule import KeptHistoryRule
+from .leaf_write import LeafWriteRule
+from .overlap_write import OverlapWriteRule
+from .refused_write.rule import RefusedWriteRule
 from .rule import Rule
 from .stale_cache import StaleCacheRule
+from .view_write import ViewWriteRule
 
 # The order in which they hear of an event, and are asked to explain an error.
 RULES: list[type[Rule]] = [
+    LeafWriteRule,
+    ViewWriteRule,
+    OverlapWriteRule,
+    InferenceWriteRule,
     UnrecordedWriteRule,
     CollectiveRule,
     KeptHistoryRule,
     GradientWriteRule,
     StaleCacheRule,
     WrittenInputRule,
+    RefusedWriteRule,
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ..compat.errors import is_about_earlier_write
+from ..compat.errors import RefusalReason, refusal_reason
 from ..compat.tensors import base_of, version_of
 from ..model import NodeKind
 from ..record.state.calls import Call, RawWrite, Target
@@ -76,7 +76,7 @@ class WriteNodes:
                 source.version = target.version if owner is target.tensor else None
 
     def _draw_refused(self, call: Call, error: BaseException) -> None:
-        if not call.targets or call.op.compiled or is_about_earlier_write(error):
+        if not call.targets or call.op.compiled or refusal_reason(error) is RefusalReason.VIEW_BASE:
             return
         node = self._graph.add(_WRITE, "refused", call.position)
         node.write, node.variable = call.spelling, call.targets[0].name

@@ -16,14 +16,21 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..compat.errors import refusal_kind
+from ..compat.errors import RefusalReason, refusal_reason
 from ..compat.modes import hidden_from_modes, in_transform
 from ..compat.nodes import CustomNode
 from ..compat.patches import patched, unprotect_view
 from ..compat.tensors import is_protected_view, layers
-from ..model import Kind
 from ..record import Args, Kwargs, memory_of, overlaps_itself, substitute, tensors_in
 from .captured import keeping_captured
+
+_CAN_BE_LET_THROUGH = (
+    RefusalReason.LEAF,
+    RefusalReason.VIEW,
+    RefusalReason.VIEW_BASE,
+    RefusalReason.OVERLAP,
+    RefusalReason.INFERENCE,
+)
 
 
 class Meant(NamedTuple):
@@ -49,13 +56,13 @@ class _Lenient(TorchFunctionMode):
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
-            kind = refusal_kind(error)
-            if kind is None:
+            reason = refusal_reason(error)
+            if reason not in _CAN_BE_LET_THROUGH:
                 raise
-            if kind is Kind.INFERENCE_WRITE:  # refused only once the values are written
+            if reason is RefusalReason.INFERENCE:  # refused only once the values are written
                 return inputs[0]
             copies = {id(tensor): tensor.clone() for tensor in inputs[1:]}
-            with torch.no_grad() if kind is Kind.LEAF_WRITE else contextlib.nullcontext():
+            with torch.no_grad() if reason is RefusalReason.LEAF else contextlib.nullcontext():
                 return func(*substitute(args, copies), **substitute(kwargs, copies))
         if type(result) in (tuple, list):
             return type(result)(self._writable(item, inputs) for item in result)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..compat import sealing
+from ..compat.distributed import refuse_other_ranks
 from .fixed_clock import FixedClock
 from .program import Program, TrialError, headline
 from .seal import Inherited, RefusedEffect, Seal, Snapshot, refusal_in
@@ -45,7 +45,7 @@ class Worker:
         self._clock = FixedClock()
         self.seal = Seal(files, setup.guard, self._clock.replacements())
         self._clock.seed_generators_from_entropy()
-        sealing.refuse_other_ranks(
+        refuse_other_ranks(
             setup.rank, lambda: self.seal.refuse("needs the other ranks of its process group")
         )
 

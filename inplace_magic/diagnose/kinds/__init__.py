@@ -8,12 +8,11 @@ from typing import Any
 from ... import facts as seen
 from ...findings.wording import Wording
 from ...model import Finding
-from . import lost_write, objection, rebound_parameter
+from . import lost_write, rebound_parameter
 
 _WORDINGS: dict[type, Callable[[Any, Wording], Finding]] = {
     seen.LostWrite: lost_write.finding,
     seen.ReboundParameter: rebound_parameter.finding,
-    seen.RefusedWrite: objection.finding,
 }
 
 

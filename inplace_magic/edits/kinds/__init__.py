@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from ... import facts
 from ..code import Rule
-from . import lost_write, objection, rebound_parameter
+from . import lost_write, rebound_parameter
 
 RULES: dict[type, Rule] = {
     facts.LostWrite: lost_write.edits,
     facts.ReboundParameter: rebound_parameter.edits,
-    facts.RefusedWrite: objection.edits,
 }

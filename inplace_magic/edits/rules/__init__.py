@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from ...facts import Refusal, SharedWrite, SilentChange, StaleSave
+from ...facts import SharedWrite, SilentChange, StaleSave
 from ..code import Rule
-from . import note, overwrite, refusal
+from . import note, overwrite
 
 RULES: dict[type, Rule] = {
     StaleSave: overwrite.edits,
     SilentChange: overwrite.edits,
-    Refusal: refusal.edits,
     SharedWrite: note.edits,
 }

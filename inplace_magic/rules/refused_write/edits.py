@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ...facts import RefusalReason, RefusedWrite
-from ...model import Place
-from ...source.expressions import keyword
-from ..code import Documents, on_purpose
-from ..document import Check, Document, Edit
-from ..forms import NO_OUT_OF_PLACE_FORM, OPERATORS
-from .lines import (
+from ...compat.errors import RefusalReason
+from ...edits.code import Documents
+from ...edits.document import Document, Edit
+from ...edits.forms import NO_OUT_OF_PLACE_FORM, OPERATORS
+from ...edits.kinds.lines import (
     arguments,
     code_with,
     copied_first,
@@ -22,6 +21,12 @@ from .lines import (
     rename_method,
     written_name,
 )
+from ...model import Place
+from ...source.expressions import keyword
+
+if TYPE_CHECKING:
+    from .evidence import RefusedWrite
+
 
 _FACTORIES = ("zeros", "ones", "empty", "full")
 _CURED_OUT_OF_PLACE = (
@@ -34,23 +39,19 @@ _CURED_OUT_OF_PLACE = (
 )
 
 
-def edits(refused: RefusedWrite, code: Documents) -> Iterator[Edit]:
-    return on_purpose(_rewrites(refused, code), Check.NOTHING, "")
-
-
-def _rewrites(refused: RefusedWrite, code: Documents) -> Iterator[Edit]:
-    place, objection = refused.write.place, refused.objection
+def edits_for(refused: RefusedWrite, code: Documents) -> Iterator[Edit]:
+    place, reason = refused.write.place, refused.reason
     if place is None or place.location.library:
         return
     if refused.batched and refused.origin and refused.origin.place.function == place.function:
         yield from code.at(refused.origin.place, _made_batched, refused)
-    if objection in _CURED_OUT_OF_PLACE:
+    if reason in _CURED_OUT_OF_PLACE:
         yield from code.at(place, _out_of_place)
-    if objection is RefusalReason.DTYPE:
+    if reason is RefusalReason.DTYPE:
         yield from code.at(place, _converted, refused)
-    elif objection is RefusalReason.RESIZE_GRADIENT:
+    elif reason is RefusalReason.RESIZE_GRADIENT:
         yield from code.at(place, _reshaped)
-    elif objection is RefusalReason.CAPTURED:
+    elif reason is RefusalReason.CAPTURED:
         yield from code.at(place, _on_own_copy)
 
 

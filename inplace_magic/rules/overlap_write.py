@@ -1,0 +1,86 @@
+"""`overlap-write`: PyTorch refused a write whose target overlaps itself or its source.
+
+torch.ones(1).expand(3).add_(1)
+t[1:] += t[:-1]
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from ..compat.errors import RefusalReason
+from ..edits import copies
+from ..edits.code import Documents
+from ..edits.document import Document, Edit
+from ..edits.syntax import is_direct, is_on_memory, operands, roles_at
+from ..facts import AliasLink, Write
+from ..findings.wording import Wording
+from ..model import Kind, Place
+from ..record.state.memory import Memory, memory_of, overlaps_itself
+from .common.refusal import Refusal, RefusalRule, RefusedCall, viewed_by
+
+_EXPANDING = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "as_strided", "meshgrid")
+
+
+class OverlapWrite(Refusal):
+    kind = Kind.OVERLAP_WRITE
+    what = "whose elements overlap in memory"
+    made = "{op} made no copy"
+    why = "Several elements share one address, so the result would depend on the order of writing."
+    cure = "Clone the expanded tensor, or the source, first."
+
+    def headline(self, wording: Wording) -> str:
+        headline = super().headline(wording)
+        if self.overlaps_itself:
+            return headline
+        return headline.replace(self.what, "from a source that overlaps it in memory")
+
+    def edits(self, code: Documents) -> Iterator[Edit]:
+        if self.overlaps_itself:
+            yield from self.cloned_at_origin(code)
+        else:
+            yield from code.at(self.write.place, _source_cloned, self.write)
+        yield from super().edits(code)
+
+
+def _source_cloned(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
+    if not is_direct(place):
+        return
+    node, statement, roles = (
+        doc.operation(place),
+        doc.statement(place),
+        roles_at(write.scene, place),
+    )
+    if isinstance(node, ast.Subscript) and isinstance(statement, ast.Assign):
+        sources = [statement.value]
+    else:
+        sources = operands(doc, node, roles)[1:]
+    yield from copies.clone_each(doc, [part for part in sources if is_on_memory(part, roles)])
+
+
+class OverlapWriteRule(RefusalRule):
+    reasons = {RefusalReason.OVERLAP}
+
+    def is_culprit(self, tensor: Tensor) -> bool:
+        return overlaps_itself(tensor)
+
+    def evidence_of(self, refused: RefusedCall) -> OverlapWrite:
+        refusal, target = OverlapWrite.of(refused), refused.target
+        if target is None or target.memory is None:
+            return refusal
+        if refusal.overlaps_itself:
+            refusal.origin = _expanded_by(target.tensor, target.memory)
+        else:
+            views = [t for t in (*refused.sources, target.tensor) if memory_of(t) is target.memory]
+            refusal.origin = next(filter(None, map(viewed_by, views)), None)
+        return refusal
+
+
+def _expanded_by(tensor: Tensor, memory: Memory) -> AliasLink | None:
+    """The op that expanded this tensor, or failing that any other on its memory."""
+    aliases = filter(None, (memory.alias_of(tensor), *(memory.aliases or {}).values()))
+    links = (link for alias in aliases for link in alias.lineage() if link.op in _EXPANDING)
+    return next((link.evidence() for link in links), None)
