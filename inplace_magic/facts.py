@@ -56,15 +56,6 @@ class Harm:
         return any(error is not None for error in self.off_by.values())
 
 
-class Staleness(StrEnum):
-    """What became of a stale saved tensor."""
-
-    RAISED = "raised"
-    NEEDED = "needed"  # by the backward that raised, which stopped at another tensor first
-    PENDING = "pending"
-    UNNEEDED = "unneeded"
-
-
 @dataclass(frozen=True, slots=True)
 class AliasLink:
     """An op that returned the same memory."""
@@ -130,6 +121,11 @@ class Write:
     in_transform: bool = False  # of `torch.func`
 
     @property
+    def frames(self) -> tuple[Place, ...]:
+        """Its place and the calls that led there, innermost first."""
+        return (self.place, *self.place.callers) if self.place else ()
+
+    @property
     def location(self) -> Location | None:
         return self.place.location if self.place else None
 
@@ -156,34 +152,6 @@ class OlderGraph:
     places: tuple[Place, ...]
     carriers: tuple[Holder, ...]  # the variables through which the newer part is tied to it
     is_repeated: bool  # the newer part has the saving op again
-
-
-@dataclass(slots=True)
-class StaleSave:
-    saved: Saved
-    writes: tuple[Write, ...]
-    version: int | None
-    outcome: Staleness
-    backward: Place | None = None
-    raised: Place | None = None
-    carried: bool = False  # an earlier backward had already run through this node
-    would_add_to_update: bool = False  # this backward feeds a `.grad` that the write had used
-    described: str = ""  # PyTorch's words for the tensor, if they are all that is known
-    count: int = 1
-    follows_backward: bool = False  # another one ran between the save and this one
-    older: OlderGraph | None = None  # set if `carried`
-
-
-@dataclass(slots=True)
-class SilentChange:
-    saved: Saved
-    writes: tuple[Write, ...]
-    bypass: Bypass
-    backward: Place
-    harm: Harm
-    count: int = 1
-    would_add_to_update: bool = False
-    older: OlderGraph | None = None
 
 
 @dataclass(slots=True)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import pytest
 
-from .facts import Staleness
+from .findings.evidence import evidence_of
 from .findings.ignoring import load_ignores, parse_kinds
 from .model import Finding, Severity
 from .options import FLAGS, parse_packages
@@ -92,12 +92,6 @@ def _read_marker(item: pytest.Item) -> tuple[bool, Any]:
     if marker := item.get_closest_marker(MARKER):
         return autograd_watch(*marker.args, **marker.kwargs)
     return item.config.option.autograd_watch, ()
-
-
-def _was_raised(finding: Finding) -> bool:
-    """PyTorch raised about this write, or about another one in the same backward."""
-    outcome = getattr(finding.evidence, "outcome", None)
-    return finding.raised is not None or outcome is Staleness.NEEDED
 
 
 def _identity(finding: Finding) -> str:
@@ -179,7 +173,9 @@ class Watcher:
         self._stop()
         if self._trace is not None:
             # The test went on after whatever PyTorch raised, so it expected that.
-            if alarms := [f for f in self._trace._report.alarms if not _was_raised(f)]:
+            if alarms := [
+                f for f in self._trace._report.alarms if not evidence_of(f).stopped_program
+            ]:
                 self._failure = pytest.fail.Exception(text.findings(alarms), pytrace=False)
                 raise self._failure
 
@@ -200,7 +196,7 @@ class Watcher:
         # Only now is it known whether a unittest method raised.
         is_ours = call.excinfo is not None and call.excinfo.value is failure
         has_raised = call.excinfo is not None and not is_ours
-        findings = [f for f in trace.findings if has_raised or not _was_raised(f)]
+        findings = [f for f in trace.findings if has_raised or not evidence_of(f).stopped_program]
         alarms = [finding for finding in findings if finding.severity is not Severity.NOTE]
         if report.failed and alarms:
             extras = [] if is_ours else [text.findings(alarms)]

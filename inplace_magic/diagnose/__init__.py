@@ -8,9 +8,9 @@ from ..findings import diagnose as moved
 from ..findings.report import Recording
 from ..findings.wording import Wording
 from ..model import Finding
-from . import kinds, saved_overwritten, shared_write, silent_overwrite
+from . import kinds, shared_write
 
-_RULES = (saved_overwritten, silent_overwrite, shared_write, kinds)
+_RULES = (shared_write, kinds)
 
 
 def diagnose(recording: Recording) -> list[Finding]:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import cast
 
 from ..edits.document import Check, Edit
 from ..edits.fix import hunks, proposal_of
-from ..facts import SilentChange, Staleness, StaleSave
 from ..model import Finding, Fix, Severity
-from .evidence import Evidence
+from .evidence import evidence_of
 from .proposals import cure_for, fits, propose, sure_edits
 from .report import Recording
 
@@ -19,7 +17,7 @@ _NO_SURE_EDIT = "No one edit is sure here: `--fix` tries several, and checks eac
 
 
 def suggest(findings: list[Finding], recording: Recording) -> None:
-    """Following any error's or warning's card cures the others too, or the card says not."""
+    """Give each finding its proposal. An alarm's card cures the other alarms too, or says that it does not."""
     own = [_cure(finding, recording, []) for finding in findings]
     alarms = [n for n, finding in enumerate(findings) if finding.severity is not Severity.NOTE]
     for number, (finding, edits) in enumerate(zip(findings, own, strict=True)):
@@ -55,40 +53,32 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
 
 
 def _may_be_fixed(finding: Finding, recording: Recording) -> bool:
-    evidence = cast(Evidence, finding.evidence)
-    if isinstance(evidence, StaleSave) and (not evidence.writes or evidence.writes[0].compiled):
+    """Whether `--fix` would have an edit to try."""
+    evidence = evidence_of(finding)
+    if finding.severity is Severity.NOTE or not getattr(evidence, "is_located", True):
         return False
-    return finding.severity is not Severity.NOTE and any(propose(evidence, recording.sources))
-
-
-def _first_write(evidence: Evidence) -> object:
-    is_overwrite = isinstance(evidence, StaleSave | SilentChange)
-    place = evidence.writes[0].place if is_overwrite and evidence.writes else None  # type: ignore[attr-defined]
-    return (type(evidence), place.location) if place else id(evidence)
+    return any(propose(evidence, recording.sources))
 
 
 def _cure(finding: Finding, recording: Recording, beside: list[Edit]) -> list[Edit] | None:
-    """One write may have spoilt the tensors of several ops."""
-    first = cast(Evidence, finding.evidence)
-    related = [item for item in recording.evidence if _first_write(item) == _first_write(first)]
-    is_error = finding.severity is Severity.ERROR
-    unneeded = [item for item in related if getattr(item, "outcome", None) is Staleness.UNNEEDED]
-    needed = [first, *(item for item in related if all(item is not u for u in unneeded))]
+    """The sure edits that cure a finding and fit with those `beside` them. None if there are none."""
+    first = evidence_of(finding)
+    if not getattr(first, "needs_own_edit", False):
+        return cure_for([first], recording.sources, beside)
+    related = [item for item in recording.evidence if getattr(item, "group", 0) == first.group]
+    harmless = [item for item in related if item.severity is Severity.NOTE]
+    needed = [first, *(item for item in related if item not in harmless)]
     edits = cure_for(needed, recording.sources, beside)
-    if (
-        edits
-        and all(edit.copies_save for edit in edits)
-        and (is_error or finding.severity is Severity.NOTE)
-    ):
-        for item in unneeded:  # so far: the error kept the next backward from running
+    if edits and all(edit.copies_save for edit in edits) and first.severity is not Severity.WARNING:
+        for item in harmless:  # so far: the error kept the next backward from running
             more = cure_for([item], recording.sources, [*beside, *edits]) or []
             edits += [edit for edit in more if edit.copies_save and edit not in edits]
     return edits
 
 
 def _other_meaning(finding: Finding, shown: Edit, recording: Recording) -> list[str]:
-    """A write to a leaf is either an update or a part of the model, and only its author knows."""
-    edits = sure_edits(cast(Evidence, finding.evidence), recording.sources)
+    """A sentence with the sure edit that reads the write in the other way, if there is one."""
+    edits = sure_edits(evidence_of(finding), recording.sources)
     other = next((edit for edit in edits if edit.check is not shown.check), None)
     if other is None:
         return []
@@ -112,6 +102,7 @@ def _hanging(text: str) -> str:
 
 
 def _spelled_out(fix: Fix, finding: Finding, recording: Recording) -> str:
+    """A fix as the `try` line gives it: its description, and the new code for each line."""
     main = recording.sources.get(recording.main_file or "")
     labels = {mark.place.location.file_label for mark in finding.marks}
     labels |= {source.file_label for source in fix.texts}

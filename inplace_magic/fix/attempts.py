@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from ..edits.document import Check, Edit
-from ..facts import Bypass, SilentChange, StaleSave
-from ..findings.evidence import Evidence
+from ..findings.evidence import TrialTerms, evidence_of
 from ..findings.proposals import propose
 from ..model import Finding, Location, Severity, Source
-from ..rules.common.refusal import Refusal
-from ..rules.kept_history.evidence import KeptHistory
 from ..trials.program import TrialError
 from ..trials.reference import Meant
 from .jobs import Outcome
@@ -34,15 +31,12 @@ class Cure(NamedTuple):
     texts: Texts  # with this edit and those before it
 
     @property
+    def terms(self) -> TrialTerms:
+        return evidence_of(self.finding).trial_terms(self.edit)
+
+    @property
     def check(self) -> Check:
-        """In the run as meant, a backward that writes what it saved writes only a copy."""
-        evidence = self.finding.evidence
-        if self.edit.check is Check.EVERYTHING and isinstance(evidence, StaleSave | SilentChange):
-            callers = [c for write in evidence.writes if write.place for c in write.place.callers]
-            call = evidence.backward and (evidence.backward.location, evidence.backward.span)
-            if call in [(caller.location, caller.span) for caller in callers]:
-                return Check.LOSSES_AND_GRADIENTS
-        return self.edit.check
+        return self.terms.check
 
 
 class Attempt(NamedTuple):
@@ -53,7 +47,7 @@ class Attempt(NamedTuple):
 
 
 def edits_for(finding: Finding, sources: Mapping[str, Source]) -> Iterator[Edit]:
-    edits = enumerate(propose(cast(Evidence, finding.evidence), sources))
+    edits = enumerate(propose(evidence_of(finding), sources))
     return (edit for rank, edit in edits if rank < MAX_PROPOSALS or edit.is_last_resort)
 
 
@@ -111,7 +105,7 @@ class Attempts:
                     f"goes on to fail with {outcome.error}."
                 )
             return f"The repaired {self._runs.noun} fails with {outcome.error}."
-        if outcome.results.reruns_graph and any(map(_keeps_a_carried_graph, cures)):
+        if outcome.results.reruns_graph and any(cure.terms.must_cut_graph for cure in cures):
             return _HIDES_DETACH
         check = _weakest(cures)
         if check is not Check.NOTHING:
@@ -140,14 +134,12 @@ class Attempts:
         was_cut_short = outcome.results.was_cut_short
         # In the middle of an iteration, a moved line has run on one side only.
         is_half_moved = was_cut_short and any(edit.moves_lines for edit in edits)
-        # With the same gradients, a detach changes only the values that describe the graph.
-        drops_history = all(isinstance(cure.finding.evidence, KeptHistory) for cure in cures)
         return self._runs.reference(before, _meant(cures)).difference(
             outcome.results,
             _weakest(cures),
-            spared={name for cure in cures for name in _subjects(cure.finding)},
+            spared={name for cure in cures for name in cure.terms.spared},
             printed=any(edit.rebinds_local for edit in edits) and not was_cut_short,
-            variables=not (is_half_moved or drops_history),
+            variables=not is_half_moved and any(cure.terms.compares_variables for cure in cures),
         )
 
 
@@ -163,22 +155,10 @@ def _passed(cures: list[Cure], outcome: Outcome) -> str:
 
 
 def _meant(cures: list[Cure]) -> Meant:
-    evidence = [cure.finding.evidence for cure in cures]
     return Meant(
-        copy_expansions=any(isinstance(e, Refusal) and e.overlaps_itself for e in evidence),
-        keep_captured=any(
-            isinstance(e, SilentChange) and e.bypass is Bypass.CAPTURED for e in evidence
-        ),
+        copy_expansions=any(cure.terms.copies_expansions for cure in cures),
+        keep_captured=any(cure.terms.keeps_captured for cure in cures),
     )
-
-
-def _keeps_a_carried_graph(cure: Cure) -> bool:
-    """Rows of a Jacobian go through one graph on purpose, but with no update in between."""
-    stale, edit = cure.finding.evidence, cure.edit
-    if not (isinstance(stale, StaleSave) and stale.carried) or edit.moves_lines:
-        return False
-    is_update = any(write.is_parameter for write in stale.writes)
-    return edit.check.value < Check.FIRST_LOSS.value and (is_update or edit.is_last_resort)
 
 
 def _is_still_there(finding: Finding, edit: Edit, outcome: Outcome) -> bool:
@@ -192,8 +172,7 @@ def _is_still_there(finding: Finding, edit: Edit, outcome: Outcome) -> bool:
 
 
 def _is_same_save(finding: Finding, other: Finding, edit: Edit) -> bool:
-    was, now = (getattr(f.evidence, "saved", None) for f in (finding, other))
-    is_same_op = not (was and now) or (was.op, was.slot) == (now.op, now.slot)
+    is_same_op = evidence_of(finding).is_same_fault(evidence_of(other))
     return is_same_op and _is_same_line(finding.saved, other.saved, edit)
 
 
@@ -208,12 +187,3 @@ def _is_same_line(before: Location | None, after: Location | None, edit: Edit) -
         if first < before.lineno <= last and tag == "replace":
             return start < after.lineno <= end
     return after.source == before.source
-
-
-def _subjects(finding: Finding) -> set[str]:
-    evidence = finding.evidence
-    if isinstance(evidence, StaleSave | SilentChange):
-        names = [evidence.saved.name, *(write.name for write in evidence.writes)]
-    else:
-        names = [evidence.subject, evidence.write.name] if isinstance(evidence, Refusal) else []
-    return {name for name in names if name}

@@ -10,11 +10,15 @@ from .leaf_write import LeafWriteRule
 from .overlap_write import OverlapWriteRule
 from .refused_write.rule import RefusedWriteRule
 from .rule import Rule
+from .saved_overwritten.rule import SavedOverwrittenRule
+from .silent_overwrite import SilentOverwriteRule
 from .stale_cache import StaleCacheRule
 from .view_write import ViewWriteRule
 
 # The order in which they hear of an event, and are asked to explain an error.
 RULES: list[type[Rule]] = [
+    SavedOverwrittenRule,
+    SilentOverwriteRule,
     LeafWriteRule,
     ViewWriteRule,
     OverlapWriteRule,

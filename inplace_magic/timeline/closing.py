@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from ..facts import Saved, SilentChange, StaleSave, Write
+from ..facts import Write
+from ..findings.evidence import Evidence
 from ..findings.report import Recording
 from ..model import Change, ChangeKind, Place, Step
 from ..record.state.names import best_name
@@ -37,15 +38,9 @@ def _cited(item: object) -> Iterator[tuple[Place, list[Change]]]:
         for part in item:
             yield from _cited(part)
     elif dataclasses.is_dataclass(item):
-        if isinstance(item, StaleSave | SilentChange) and item.writes:
-            yield from _made_result(item.saved, item.writes[0])
+        if isinstance(item, Evidence):
+            yield from ((place, [change]) for place, change in item.known_changes())
         yield from _cited([getattr(item, field.name) for field in dataclasses.fields(item)])
-
-
-def _made_result(saved: Saved, write: Write) -> Iterator[tuple[Place, list[Change]]]:
-    made = write.before
-    if saved.place and saved.is_result and saved.name and made and made.shape == saved.shape:
-        yield saved.place, [Change(saved.name, ChangeKind.CREATED, None, made)]
 
 
 def add_steps_of_evidence(run: Run) -> None:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from ...facts import SharedWrite, SilentChange, StaleSave
+from ...facts import SharedWrite
 from ..code import Rule
-from . import note, overwrite
+from . import note
 
 RULES: dict[type, Rule] = {
-    StaleSave: overwrite.edits,
-    SilentChange: overwrite.edits,
     SharedWrite: note.edits,
 }

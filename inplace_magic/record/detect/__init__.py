@@ -3,12 +3,8 @@
 from .lost import LostWrites
 from .rebound import Rebindings
 from .sharing import Sharing
-from .silent import SilentChanges
-from .stale import StaleSaves
 
 DETECTORS = (
-    StaleSaves,
-    SilentChanges,
     Sharing,
     LostWrites,
     Rebindings,

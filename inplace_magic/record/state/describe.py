@@ -36,7 +36,7 @@ class Describe:
         self.node_id: Callable[[GraphNode | None], int | None] = lambda shown: None
 
     def write(self, call: Call, target: Target, search: bool = True) -> Write:
-        """Call it once the write is done, or refused."""
+        """The facts of a write that is done, or refused. With `search`, also who holds its memory."""
         if target.evidence is not None:
             return target.evidence
         tensor, names = target.tensor, self._names
@@ -54,7 +54,7 @@ class Describe:
         after = state_of(tensor, self._max_values)
         sharing = tensor, *(named.tensor for named in target.names or ())
         leaves = [base_of(other) for other in sharing if is_trainable_leaf(other)]
-        target.evidence = Write(
+        write = Write(
             call.position.place(),
             call.spelling,
             target.name,
@@ -72,7 +72,9 @@ class Describe:
             in_backward=in_backward(),
             in_transform=in_transform(),
         )
-        return target.evidence
+        if search:
+            target.evidence = write
+        return write
 
     def hit(self, call: Call, target: Target, save: Save) -> LoggedWrite:
         """A write that spoils `save`, which gets its name now, while it is sure to have one."""

@@ -1,4 +1,4 @@
-"""What lies behind a value: the leaves that still lack a gradient, and an earlier round's graph."""
+"""What lies behind a value: the leaves that still lack a gradient."""
 
 from __future__ import annotations
 
@@ -8,13 +8,8 @@ from torch import Tensor
 
 from ...compat.nodes import only_copies
 from ...compat.tensors import base_of
-from ...facts import OlderGraph
-from .calls import Backward
 from .memory import Memory, memory_of
-from .saves import LiveNode, Save, live_node
-
-MAX_OLDER_PLACES = 256
-MAX_VIEWS_OF_VIEWS = 4
+from .saves import live_node
 
 
 class History(NamedTuple):
@@ -45,37 +40,3 @@ def history_of(tensor: Tensor) -> History | None:
         seen.update(live.parents)
     root.history = History(tuple(leaf for leaf in leaves if not leaf.got_gradient), copies)
     return root.history
-
-
-def older_graph(save: Save, backward: Backward) -> OlderGraph | None:
-    write = next((write for write, _ in (*save.noticed, *save.unnoticed)), None)
-    if not save.ran or write is None or write.place is None or save.position is None:
-        return None
-    clock = write.place.clock
-    placed = [(live, live.position) for live in backward.executed if live.position]
-    older = {live: position for live, position in placed if position.clock < clock}
-    newer = [(live, position) for live, position in placed if live not in older]
-    joints = {parent for live, _ in newer for parent in live.parents if parent in older}
-    numbers = {live.sequence_nr for live in joints if live}
-    # A view is known by its base's node, which lies a little behind its own.
-    behind = {live.sequence_nr for joint in joints for live in _single_file(joint)}
-    carriers = [
-        holder
-        for number, holder in write.scene.histories
-        if number in (behind if holder.is_view else numbers)
-    ]
-    saving = save.position.site.code, save.position.offset
-    positions = list({(p.site, p.offset): p for p in older.values()}.values())
-    return OlderGraph(
-        tuple(p.place() for p in positions) if len(positions) <= MAX_OLDER_PLACES else (),
-        tuple(carriers),
-        any((position.site.code, position.offset) == saving for _, position in newer),
-    )
-
-
-def _single_file(live: LiveNode | None) -> list[LiveNode]:
-    found: list[LiveNode] = []
-    while live is not None and len(found) <= MAX_VIEWS_OF_VIEWS:
-        found.append(live)
-        live = live.parents[0] if len(live.parents) == 1 else None
-    return found

@@ -26,7 +26,6 @@ from .describe import Describe
 from .events import Events
 from .failures import Explanation, Failure
 from .names import Names
-from .saves import Save
 from .trails import Trails
 
 MAX_GAPS = 12
@@ -143,15 +142,6 @@ class Run:
     @property
     def has_had_backward(self) -> bool:
         return self.round.has_backward_since(self.first_clock)
-
-    def follows_backward(self, save: Save) -> bool:
-        return save.position is not None and self.round.has_backward_since(save.position.clock)
-
-    def adds_to_update(self, save: Save, backward: Backward) -> bool:
-        """Another backward came between save and write, and this one feeds the same `.grad`."""
-        is_fed = any(live.memory is save.memory for live in backward.wanted)
-        has_grad = any(write.has_grad for write, _ in (*save.noticed, *save.unnoticed))
-        return backward.call.accumulates and is_fed and has_grad and self.follows_backward(save)
 
     def report(self, key: object, evidence: Callable[..., Any]) -> None:
         """Evidence with the same key is made once, and then only counted."""

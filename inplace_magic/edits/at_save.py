@@ -6,13 +6,13 @@ import ast
 import dataclasses
 from collections.abc import Iterator
 
-from ...facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
-from ...model import Place
-from ...source.expressions import in_place_method, keyword
-from .. import copies, forms
-from ..code import Documents, as_guesses
-from ..document import Document, Edit
-from ..syntax import (
+from ..facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
+from ..model import Place
+from ..source.expressions import in_place_method, keyword
+from . import copies, forms
+from .code import Documents, as_guesses
+from .document import Document, Edit
+from .syntax import (
     REFERENCES,
     arguments,
     inplace_flag,

@@ -1,28 +1,30 @@
-"""A saved tensor was written, whether or not PyTorch noticed."""
+"""Edits for a saved tensor that was written, whether or not PyTorch noticed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ...facts import Bypass, SilentChange, StaleSave, Write
+from ...edits import at_save, copies, forms, loops, reorder
+from ...edits.code import Documents, as_guesses, on_purpose
+from ...edits.document import Check, Edit
+from ...edits.rules import unwritten
+from ...edits.sharing import Safety, WriteSafety
+from ...edits.syntax import reads_attribute
+from ...facts import Bypass, Write
 from ...model import Place
-from .. import copies, forms, loops, reorder
-from ..code import Documents, as_guesses, on_purpose
-from ..document import Check, Edit
-from ..sharing import Safety, WriteSafety
-from ..syntax import reads_attribute
-from . import at_save, unwritten
 
-Overwrite = StaleSave | SilentChange
+if TYPE_CHECKING:
+    from .overwrite import Overwrite
+
+
 _FALSE_COPIES = ("detach", "cpu", "to", "float", "contiguous", "numpy")
 _UPDATES = (Bypass.STATISTICS, Bypass.REBINDING, Bypass.BUFFER_SYNC)
 
 
-def edits(evidence: Overwrite, code: Documents) -> Iterator[Edit]:
-    saved = evidence.saved
-    write = evidence.writes[0] if evidence.writes else Write(None, None)
-    bypass = evidence.bypass if isinstance(evidence, SilentChange) else None
-    if runs_an_earlier_round(evidence):
+def edits_for(evidence: Overwrite, code: Documents) -> Iterator[Edit]:
+    saved, write, bypass = evidence.saved, evidence.write, evidence.bypass
+    if evidence.runs_an_earlier_round:
         yield from _for_earlier_round(evidence, code)  # copies would only hide that
         return
     if bypass is Bypass.REPEATED or (bypass is Bypass.CHECKPOINT and not _is_in_block(evidence)):
@@ -36,22 +38,12 @@ def edits(evidence: Overwrite, code: Documents) -> Iterator[Edit]:
     is_checked = bypass not in (Bypass.CTX, Bypass.CAPTURED, Bypass.CHECKPOINT, Bypass.HOOKS)
     is_plain = evidence.writes and not (write.compiled or write.in_transform or write.in_backward)
     # Copies would hide a step that comes before the backward whose gradients it should use.
-    is_misordered = (
-        isinstance(evidence, StaleSave) and write.has_grad and not evidence.follows_backward
-    )
+    is_misordered = bypass is None and write.has_grad and not evidence.follows_backward
     yield from wrapped if is_checked and is_plain and not is_misordered else as_guesses(wrapped)
 
 
-def runs_an_earlier_round(stale: Overwrite) -> bool:
-    """A second loss of the same round, as in a GAN, also goes through a graph that has run."""
-    saved, backward = stale.saved.place, stale.backward
-    if not (stale.older and saved and backward):
-        return False
-    rounds = backward.iterations
-    return saved.iterations[: len(rounds)] != rounds or stale.older.is_repeated
-
-
 def _for_earlier_round(stale: Overwrite, code: Documents) -> Iterator[Edit]:
+    """Edits that keep a backward out of an earlier round's graph."""
     saved, backward, older = stale.saved.place, stale.backward, stale.older
     assert saved and backward and older
     docs = list(dict.fromkeys(code.doc(frame) for frame in (backward, *backward.callers)))
@@ -70,9 +62,10 @@ def _for_earlier_round(stale: Overwrite, code: Documents) -> Iterator[Edit]:
     else:
         moved = loops.forward_into_loop(doc, older, backward)
         yield from on_purpose(moved, Check.FIRST_LOSS, "Each round then uses the updated values.")
-        yield from carried if loops.is_carried_on(older, pair[1], doc) else ()
-    if not stale.writes[0].is_parameter:  # a buffer that is reused for the rows of a Jacobian, say
-        yield from as_guesses(_for_value(stale, stale.writes[0], code))
+        if loops.is_carried_on(older, pair[1], doc):
+            yield from carried
+    if not stale.write.is_parameter:  # a buffer that is reused for the rows of a Jacobian, say
+        yield from as_guesses(_for_value(stale, stale.write, code))
 
 
 def _is_in_block(change: Overwrite) -> bool:
@@ -81,14 +74,14 @@ def _is_in_block(change: Overwrite) -> bool:
     if saved.place is None or saved.slot == "input":
         return False
     callers = saved.place.callers[:1]
-    return saved.is_result or any(at_save.happens_inside(change.writes[0], c) for c in callers)
+    return saved.is_result or any(at_save.happens_inside(change.write, c) for c in callers)
 
 
 def _for_recomputation(change: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
-    """A copy inside the block would be made again, from the changed values."""
+    """Edits for what a checkpointed block reads again. A copy inside the block would not help."""
     saved = change.saved
-    if isinstance(change, SilentChange) and change.bypass is Bypass.REPEATED:
-        for frame in (write.place, *write.place.callers) if write.place else ():
+    if change.bypass is Bypass.REPEATED:
+        for frame in write.frames:
             yield from code.at(frame, reorder.without_checkpoint, write.scene)
         return
     yield from code.at(saved.place, reorder.passed_to_checkpoint, saved)
@@ -96,6 +89,7 @@ def _for_recomputation(change: Overwrite, write: Write, code: Documents) -> Iter
 
 
 def _moves(evidence: Overwrite, write: Write, code: Documents) -> list[Edit]:
+    """Edits that put the write after the backward."""
     backward = evidence.backward
     frames = (backward, *backward.callers) if backward else ()
     moves = [
@@ -109,7 +103,7 @@ def _moves(evidence: Overwrite, write: Write, code: Documents) -> list[Edit]:
 
 
 def _for_update(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
-    """Weights and statistics have to be written where they are."""
+    """Edits for weights and statistics, which have to be written where they are."""
     saved, backward = evidence.saved, evidence.backward
     yield from _moves(evidence, write, code)
     yield from at_save.edits(code, saved, write)
@@ -118,11 +112,12 @@ def _for_update(evidence: Overwrite, write: Write, code: Documents) -> Iterator[
             again = reorder.forward_again(doc, saved.place, write.place, backward)
             changes = "That loss is now computed with the updated weights."
             again = on_purpose(again, Check.FIRST_LOSS, changes)
-            is_sure = isinstance(evidence, StaleSave) and evidence.would_add_to_update
+            is_sure = evidence.bypass is None and evidence.would_add_to_update
             yield from again if is_sure else as_guesses(again)
 
 
 def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
+    """Edits for any other tensor. Those that change the least come first."""
     saved, place = evidence.saved, write.place
     if place is None:
         yield from at_save.edits(code, saved, write)
@@ -130,7 +125,8 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
     sharing = WriteSafety(code, write, place)
     recomputed = unwritten.recomputed(code, write)
     if write.before and write.after and write.before.region != write.after.region:
-        recomputed *= len(evidence.writes) == 1  # `unsqueeze` gives a view, for the next to write
+        if len(evidence.writes) > 1:  # `unsqueeze` gives a view, for the next to write
+            recomputed = []
     # A copy that is made before the line which saves would be saved and written too.
     is_between = saved.place is None or saved.place.clock < place.clock
     cloned = unwritten.cloned_first(code, write) if is_between else []
@@ -145,7 +141,8 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
     moves = _moves(evidence, write, code)
     yield from (edit for edit in moves if not edit.is_guess)
     yield from sharing.labelled(recomputed + cloned, Safety.LIKELY)
-    yield from sharing.labelled(recomputed if place.in_library else (), Safety.UNKNOWN)
+    if place.in_library:
+        yield from sharing.labelled(recomputed, Safety.UNKNOWN)
 
     if write.op is None and not write.compiled:
         yield from as_guesses(code.at(place, forms.array_out_of_place))
@@ -157,7 +154,7 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
 
 
 def _real_copy(write: Write, place: Place, code: Documents) -> Iterator[Edit]:
-    """An earlier line took `.detach()` or `.cpu()` for a copy."""
+    """Edits for an earlier line that took `.detach()` or `.cpu()` for a copy."""
     if any(link.op in _FALSE_COPIES for link in write.chain):
         last = write.chain[-1]
         if last.place.clock < place.clock:

@@ -1,0 +1,128 @@
+"""What `saved-overwritten` and `silent-overwrite` share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ...edits.code import Documents
+from ...edits.document import Check, Edit
+from ...facts import Bypass, OlderGraph, Saved, Write
+from ...findings.evidence import Evidence, TrialTerms
+from ...model import Change, ChangeKind, Place
+from ...record.state.calls import Backward
+from ...record.state.run import Run
+from ...record.state.saves import LiveNode, Save
+from .overwrite_edits import edits_for
+
+
+@dataclass(eq=False)
+class Overwrite(Evidence):
+    """A tensor that an op saved for backward, and the writes to it since."""
+
+    needs_own_edit = True  # one write may spoil the tensors of several ops
+
+    write: Write = field(init=False)  # the first
+    saved: Saved
+    writes: tuple[Write, ...]  # empty if none was seen
+    backward: Place | None
+    bypass: Bypass | None = field(default=None, kw_only=True)  # None if PyTorch notices
+    # These are set if that backward needed the tensor.
+    follows_backward: bool = field(default=False, kw_only=True)  # another ran since the save
+    would_add_to_update: bool = field(
+        default=False, kw_only=True
+    )  # to a `.grad` that the write used
+    older: OlderGraph | None = field(
+        default=None, kw_only=True
+    )  # if the saving node has run before
+
+    def __post_init__(self) -> None:
+        self.write = self.writes[0] if self.writes else Write(None, None)
+
+    def note_need(self, run: Run, save: Save, backward: Backward) -> None:
+        """Fill in how the backward that needed the tensor stands to earlier ones."""
+        since = save.position
+        self.follows_backward = since is not None and run.round.has_backward_since(since.clock)
+        is_fed = any(live.memory is save.memory for live in backward.wanted)
+        has_grad = any(write.has_grad for write, _ in (*save.noticed, *save.unnoticed))
+        self.would_add_to_update = (
+            self.follows_backward and backward.call.accumulates and is_fed and has_grad
+        )
+        self.older = older_graph(save, backward)
+
+    @property
+    def runs_an_earlier_round(self) -> bool:
+        """Whether the backward goes through the graph of an earlier turn of a loop.
+
+        A second loss of the same turn, as in a GAN, also goes through a graph that has run.
+        """
+        saved, backward = self.saved.place, self.backward
+        if not (self.older and saved and backward):
+            return False
+        turns = backward.iterations
+        return saved.iterations[: len(turns)] != turns or self.older.is_repeated
+
+    def edits(self, code: Documents) -> Iterator[Edit]:
+        return edits_for(self, code)
+
+    def is_same_fault(self, other: Evidence) -> bool:
+        if not isinstance(other, Overwrite):
+            return False
+        return (self.saved.op, self.saved.slot) == (other.saved.op, other.saved.slot)
+
+    def trial_terms(self, edit: Edit) -> TrialTerms:
+        check = edit.check
+        # In the run as meant, a backward that writes what it saved writes only a copy.
+        if check is Check.EVERYTHING and self._is_written_by_backward():
+            check = Check.LOSSES_AND_GRADIENTS
+        spared = frozenset(filter(None, (self.saved.name, *(w.name for w in self.writes))))
+        return TrialTerms(check, spared, keeps_captured=self.bypass is Bypass.CAPTURED)
+
+    def _is_written_by_backward(self) -> bool:
+        calls = [(c.location, c.span) for write in self.writes for c in write.frames[1:]]
+        return self.backward is not None and (self.backward.location, self.backward.span) in calls
+
+    def known_changes(self) -> Iterator[tuple[Place, Change]]:
+        saved, made = self.saved, self.write.before
+        if saved.place and saved.is_result and saved.name and made and made.shape == saved.shape:
+            yield saved.place, Change(saved.name, ChangeKind.CREATED, None, made)
+
+
+MAX_OLDER_PLACES = 256
+MAX_VIEWS_OF_VIEWS = 4
+
+
+def older_graph(save: Save, backward: Backward) -> OlderGraph | None:
+    """The part of a backward's graph that is older than the write, if the saving node has run before."""
+    write = next((write for write, _ in (*save.noticed, *save.unnoticed)), None)
+    if not save.ran or write is None or write.place is None or save.position is None:
+        return None
+    clock = write.place.clock
+    placed = [(live, live.position) for live in backward.executed if live.position]
+    older = {live: position for live, position in placed if position.clock < clock}
+    newer = [(live, position) for live, position in placed if live not in older]
+    joints = {parent for live, _ in newer for parent in live.parents if parent in older}
+    numbers = {live.sequence_nr for live in joints if live}
+    # A view is known by its base's node, which lies a little behind its own.
+    behind = {live.sequence_nr for joint in joints for live in _single_file(joint)}
+    carriers = [
+        holder
+        for number, holder in write.scene.histories
+        if number in (behind if holder.is_view else numbers)
+    ]
+    saving = save.position.site.code, save.position.offset
+    positions = list({(p.site, p.offset): p for p in older.values()}.values())
+    return OlderGraph(
+        tuple(p.place() for p in positions) if len(positions) <= MAX_OLDER_PLACES else (),
+        tuple(carriers),
+        any((position.site.code, position.offset) == saving for _, position in newer),
+    )
+
+
+def _single_file(live: LiveNode | None) -> list[LiveNode]:
+    """A node and the next few behind it, for as long as each has one parent."""
+    found: list[LiveNode] = []
+    while live is not None and len(found) <= MAX_VIEWS_OF_VIEWS:
+        found.append(live)
+        live = live.parents[0] if len(live.parents) == 1 else None
+    return found
