@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
-from .model import Kind, Location, Place, TensorState
+from .model import Location, Place, TensorState
 
 # `Saved.slot` of a tensor that the user's code reaches in backward with no help from autograd.
 HOOK_SLOT = "hook"  # a gradient hook has captured it
@@ -152,19 +152,6 @@ class OlderGraph:
     places: tuple[Place, ...]
     carriers: tuple[Holder, ...]  # the variables through which the newer part is tied to it
     is_repeated: bool  # the newer part has the saving op again
-
-
-@dataclass(slots=True)
-class SharedWrite:
-    """A name that the user went on reading after its tensor was written under another."""
-
-    kind: Kind
-    name: str
-    shared: Place  # the call that passed it, or the line that kept it
-    sharing_op: str | None  # the callee, or the op that made no copy
-    write: Write
-    read: Place
-    form: str | None = None  # of what was kept: "tensor", "array", or a "dict" or "list" of tensors
 
 
 class Loss(Enum):

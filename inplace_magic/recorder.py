@@ -14,6 +14,7 @@ from .findings.report import Recording
 from .model import Source
 from .record.breaking import Breaking
 from .record.capture.calls import Calls
+from .record.capture.keepers import Keepers
 from .record.capture.nodes import Nodes
 from .record.capture.raw_writes import RawWrites
 from .record.capture.regions import Regions
@@ -57,6 +58,7 @@ class Recorder:
             Usage(run)
         if limits.on_harmful_write is not None:
             Breaking(run, limits.on_harmful_write)
+        Keepers(run)
         nodes = Nodes(run)
         writes = Writes(run, nodes)
         calls = Calls(run, nodes, writes)

@@ -8,9 +8,9 @@ from ..findings import diagnose as moved
 from ..findings.report import Recording
 from ..findings.wording import Wording
 from ..model import Finding
-from . import kinds, shared_write
+from . import kinds
 
-_RULES = (shared_write, kinds)
+_RULES = (kinds,)
 
 
 def diagnose(recording: Recording) -> list[Finding]:

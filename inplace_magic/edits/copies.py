@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from ..facts import Role, SharedWrite, Write
+from ..facts import Role, Write
 from ..model import Place
-from .document import Document, Edit, Replacement
+from .document import Document, Edit
 from .forms import rebinding
 from .syntax import (
-    REFERENCES,
     Roles,
     arguments,
     is_direct,
@@ -20,7 +19,7 @@ from .syntax import (
 )
 
 _GIVE_TUPLES = ("chunk", "split", "tensor_split", "unbind", "meshgrid", "broadcast_tensors")
-_ARRAYS = ("numpy", "__array__")
+GIVE_ARRAYS = ("numpy", "__array__")
 
 
 def clone_first(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
@@ -38,7 +37,7 @@ def clone_result(doc: Document, place: Place, text: str, op: str = "") -> Iterat
         parent = doc.parent[node]
         is_unpacked = isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Tuple)
         if not (is_unpacked or isinstance(parent, ast.Expr)):
-            yield doc.edit(text, doc.call_method(node, "copy" if op in _ARRAYS else "clone"))
+            yield doc.edit(text, doc.call_method(node, "copy" if op in GIVE_ARRAYS else "clone"))
 
 
 def clone_assigned(doc: Document, place: Place, text: str, roles: Roles) -> Iterator[Edit]:
@@ -66,45 +65,6 @@ def clone_arguments(doc: Document, place: Place, roles: Roles) -> Iterator[Edit]
     """Those of a call that are on the finding's memory."""
     given = arguments(doc.operation(place))
     yield from clone_each(doc, [part for part in given if is_on_memory(part, roles)])
-
-
-def snapshot_copied(doc: Document, place: Place, note: SharedWrite) -> Iterator[Edit]:
-    statement = doc.statement(place)
-    match statement:
-        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
-            pairs = zip(targets, values, strict=True)
-            kept = [value for target, value in pairs if ast.unparse(target) == note.name]
-        case ast.Assign(value=value) | ast.Expr(ast.Call(ast.Attribute(), [*_, value])):
-            kept = [value]
-        case _:
-            kept = []
-    changes = [change for value in kept for change in _copied(doc, value, note.form, note)]
-    yield doc.edit("Keep a real copy", *changes)
-
-
-def _copied(
-    doc: Document, value: ast.expr, form: str | None, note: SharedWrite
-) -> list[Replacement]:
-    items: list[ast.expr] | None = None
-    match value:
-        case ast.ListComp(elt=item) | ast.DictComp(value=item):
-            items = [item]
-        case ast.Dict(values=items) | ast.List(elts=items) | ast.Tuple(elts=items):
-            pass
-        case ast.Call(ast.Attribute(attr="state_dict")):
-            form = form or "dict"
-        case ast.Call(ast.Attribute(attr=op)) | ast.Attribute(attr=op) if op == note.sharing_op:
-            form = "array" if op in _ARRAYS else "tensor"
-        case _ if isinstance(value, REFERENCES) and ast.unparse(value) == note.write.name:
-            form = form or "tensor"
-    if items is not None and form != "tensor":
-        inner = "tensor" if form in ("dict", "list") else None
-        return [change for item in items for change in _copied(doc, item, inner, note)]
-    if form == "dict":
-        return [doc.replace(value, f"{{k: v.clone() for k, v in {doc.atom(value)}.items()}}")]
-    if form == "list":
-        return [doc.replace(value, f"[v.clone() for v in {doc.atom(value)}]")]
-    return [doc.call_method(value, "copy" if form == "array" else "clone")] if form else []
 
 
 def saving_copies(doc: Document, place: Place) -> Iterator[Edit]:

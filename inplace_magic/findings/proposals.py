@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..edits import kinds, rules
+from ..edits import kinds
 from ..edits.code import Documents
 from ..edits.document import Edit, Replacement, document
 from ..model import Source
 from .evidence import Evidence
 
-_RULES = {**rules.RULES, **kinds.RULES}
+_RULES = kinds.RULES
 
 
 def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:

@@ -1,5 +1,7 @@
 """One module or folder for each kind of finding, with its detection, its card and its edits."""
 
+from .alias_write import AliasWriteRule
+from .argument_write import ArgumentWriteRule
 from .gradient_cut.collectives import CollectiveRule
 from .gradient_cut.unrecorded import UnrecordedWriteRule
 from .gradient_cut.written_input import WrittenInputRule
@@ -25,6 +27,8 @@ RULES: list[type[Rule]] = [
     InferenceWriteRule,
     UnrecordedWriteRule,
     CollectiveRule,
+    AliasWriteRule,
+    ArgumentWriteRule,
     KeptHistoryRule,
     GradientWriteRule,
     StaleCacheRule,

@@ -14,10 +14,9 @@ from torch.nn import Parameter
 
 from ..compat.errors import RefusalReason
 from ..compat.tensors import base_of
-from ..edits import tracking
+from ..edits import tracking, unwritten
 from ..edits.code import Documents, as_guesses, on_purpose
 from ..edits.document import Check, Edit
-from ..edits.rules import unwritten
 from ..edits.sharing import WriteSafety
 from ..edits.syntax import reads_attribute
 from ..findings.wording import quoted

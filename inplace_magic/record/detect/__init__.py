@@ -2,10 +2,8 @@
 
 from .lost import LostWrites
 from .rebound import Rebindings
-from .sharing import Sharing
 
 DETECTORS = (
-    Sharing,
     LostWrites,
     Rebindings,
 )

@@ -327,3 +327,7 @@ def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, A
                 visits += 1
                 if (child_kind := value_kind(child)) not in _UNLISTED:
                     queue.append((path.then(link), child, child_kind))
+
+
+def is_container(value: object) -> bool:
+    return value_kind(value) in (ValueKind.SEQUENCE, ValueKind.DICT)

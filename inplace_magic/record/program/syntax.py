@@ -76,3 +76,13 @@ def is_read_later(statement: Statement, name: str, scope: ast.AST) -> bool:
             is_deferred = is_deferred or isinstance(node, (*FUNCTIONS, ast.Lambda))
             pending += [(child, is_deferred) for child in ast.iter_child_nodes(node)]
     return False
+
+
+def running_part(position: Position) -> ast.AST | None:
+    """The one statement that is running, of those that share a line."""
+    parts = position.site.statement.nodes
+    if len(parts) > 1:
+        line, _, column, _ = span_at(position.site.code, position.offset)
+        start = line or 0, column or 0
+        parts = [p for p in parts if isinstance(p, ast.stmt) and (p.lineno, p.col_offset) <= start]
+    return parts[-1] if parts else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import weakref
 from itertools import count
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ from ...compat.storages import is_owned
 from ...compat.tensors import innermost, is_ordinary, is_wrapped
 from ...facts import AliasLink
 from ...model import GraphNode, Region
+from ..program.paths import Path
 from ..program.position import Position
 from .slots import HasSlots
 
@@ -60,6 +61,19 @@ class Alias(HasSlots):
         return AliasLink(self.op, self.position.place())
 
 
+HolderKey = tuple[int, Any]  # the id of a namespace or container, and the key in it
+ANY_KEY: Any = object()  # the key of what was appended or added
+
+
+class Keeper(NamedTuple):
+    """A second name that a statement gave to this memory, with no copy."""
+
+    path: Path
+    position: Position
+    op: str | None  # that sounds like a copy, or None for a plain assignment
+    alias: Alias | None  # None if it keeps the very same object
+
+
 # Where, which op, and the version before and after. A named tuple would be slower to make.
 PastWrite = tuple[Position, str, int | None, int | None]
 
@@ -77,7 +91,7 @@ class Memory(HasSlots):
     is_wrapped = False  # some tensor on it is inside a wrapper of `torch.func`
     exposed = False  # code outside torch can write it
     got_gradient = False
-    keeps: dict[Any, Any] | None = None
+    keepers: dict[HolderKey, Keeper] | None = None  # see capture/keepers.py
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self.serial = next_serial()

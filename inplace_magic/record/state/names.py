@@ -22,7 +22,7 @@ from ..program.paths import (
     walk,
 )
 from ..program.statements import Statement
-from .memory import Memory, memory_of
+from .memory import HolderKey, Memory, memory_of
 
 MAX_RESCANS = 16  # of all variables, to name a tensor that appeared past the detail limit
 _NOT_THE_USERS = re.compile(r"_+\d*|_[iod]h|_i+\d*|In|Out|exit|quit|__\w+__|\W.*")
@@ -200,3 +200,10 @@ def best_name(
         )
 
     return str(min(candidates, key=rank).path) if candidates else None
+
+
+def holder_of(namespace: Namespace, found: Found) -> HolderKey:
+    """The key of the variable, attribute or item that a path ends in."""
+    if found.owners:
+        return id(found.owners[-1]), found.path.links[-1][1]
+    return namespace.token, found.path.root

@@ -108,7 +108,7 @@ class Scenes:
         )
 
     def _is_due(self, writer: _Writer, memory: Memory) -> bool:
-        sharing = len(memory.keeps or ()), len(memory.aliases or ())
+        sharing = len(memory.keepers or ()), len(memory.aliases or ())
         is_new = sharing not in writer.sharings and len(writer.sharings) < MAX_KINDS_OF_SHARING
         if is_new:
             writer.sharings.add(sharing)
@@ -260,15 +260,3 @@ def _role(value: Any, memory: Memory) -> Role | None:
     if kind is ValueKind.NAMESPACE:
         return Role.NAMESPACE
     return None if value is MISSING else Role.OTHER
-
-
-def form_of(value: Any) -> str | None:
-    """See `SharedWrite.form`."""
-    kind = value_kind(value)
-    if kind in _CONTAINERS:
-        if {value_kind(item) for _, item in children(value, kind)} != {ValueKind.TENSOR}:
-            return None
-        return "dict" if kind is ValueKind.DICT else "list"
-    if kind is ValueKind.TENSOR:
-        return "tensor"
-    return "array" if hasattr(type(value), "__array_interface__") else None

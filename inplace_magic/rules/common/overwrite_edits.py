@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ...edits import at_save, copies, forms, loops, reorder
+from ...edits import at_save, copies, forms, loops, reorder, unwritten
 from ...edits.code import Documents, as_guesses, on_purpose
 from ...edits.document import Check, Edit
-from ...edits.rules import unwritten
 from ...edits.sharing import Safety, WriteSafety
 from ...edits.syntax import reads_attribute
 from ...facts import Bypass, Write

@@ -9,10 +9,9 @@ from typing import ClassVar, NamedTuple, Self
 from torch import Tensor
 
 from ...compat.errors import RefusalReason, refusal_reason
-from ...edits import copies
+from ...edits import copies, unwritten
 from ...edits.code import Documents
 from ...edits.document import Edit
-from ...edits.rules import unwritten
 from ...edits.sharing import Safety, WriteSafety
 from ...facts import AliasLink, Write
 from ...findings.evidence import Evidence, TrialTerms

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
-from ...edits import forms, reorder, tracking
+from ...edits import forms, reorder, tracking, unwritten
 from ...edits.code import Documents, as_guesses, on_purpose
 from ...edits.document import Check, Document, Edit
-from ...edits.rules import unwritten
 from ...edits.sharing import Safety, WriteSafety
 from ...edits.syntax import is_direct
 from ...facts import Write

@@ -27,7 +27,7 @@ _BUFFER_SYNC = Op("broadcast", bypass=Bypass.BUFFER_SYNC)
 def _matters(tensor: Tensor, run: Run) -> bool:
     """Whether a write to this tensor could be part of a finding."""
     memory = memory_of(tensor)
-    if memory is None or memory.keeps or run.trails.tags_on(memory):
+    if memory is None or memory.keepers or run.trails.tags_on(memory):
         return True
     return may_be_saved(memory)
 

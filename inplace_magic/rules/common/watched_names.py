@@ -1,4 +1,8 @@
-"""Marks on names whose tensor was written under another, and the reads that set them off."""
+"""Names whose tensor was written under another name, and the reads that make that a finding.
+
+Only names can tell this apart from intent, since `moved = shifted(original)` leaves both on one
+object. So a write puts the holder of the old name under watch, until it is read or bound anew.
+"""
 
 from __future__ import annotations
 
@@ -9,63 +13,53 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ....compat.modes import unobserved
-from ....facts import SharedWrite, Write
-from ....model import Kind, Region
-from ...program.frames import Frame, Namespace
-from ...program.paths import (
+from ...compat.modes import unobserved
+from ...facts import Write
+from ...model import Region
+from ...record.program.frames import Frame
+from ...record.program.paths import (
     MISSING,
     Access,
     Found,
     Path,
     ValueKind,
     children,
+    is_container,
     is_tensor,
     value_kind,
 )
-from ...program.position import Position
-from ...state.calls import Call, Target, is_trainable_leaf
-from ...state.memory import Memory, memory_of, region_of
-from ...state.names import find
-from ...state.ops import METADATA
-from ...state.run import Run
-from ...state.scene import form_of
+from ...record.program.position import Position
+from ...record.state.calls import Call, Target, is_trainable_leaf
+from ...record.state.memory import ANY_KEY, HolderKey, Memory, memory_of, region_of
+from ...record.state.names import find, holder_of
+from ...record.state.ops import METADATA
+from ...record.state.run import Run, Thread
+from .shared_write import SharedWrite
 
-MAX_MARKS = 256
+MAX_CALLERS = 4  # of a write, whose names are looked at
+MAX_WATCHED = 256
 MAX_REGIONS = 64
 MAX_ELEMENTS_COMPARED = 1 << 20
-ANY_KEY: Any = object()
 _NOT_READS = METADATA | {"data_ptr", "grad_fn", "append", "clear", "zero_", "fill_", "copy_"}
 _COMPARING = frozenset(
     "sub subtract eq ne equal allclose isclose dist copy_ data= mse_loss l1_loss __eq__ __ne__ "
     "cosine_similarity".split()
 )
 
-Holder = tuple[int, Any]  # the id of a namespace or container, and the key in it
-
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Share:
     """A name that may later be read as if it had its own values."""
 
-    kind: Kind
-    holder: Holder
+    evidence: type[SharedWrite]
+    is_argument: bool  # else it was kept
+    holder: HolderKey
     path: Path
     position: Position
     op: str | None
     array: int | None = None  # the id of the NumPy array that was passed, if it was one
     write: Write | None = None
     regions: dict[Memory, list[Region]] = dataclasses.field(default_factory=dict)
-
-
-def holder_of(namespace: Namespace, found: Found) -> Holder:
-    if found.owners:
-        return id(found.owners[-1]), found.path.links[-1][1]
-    return namespace.token, found.path.root
-
-
-def is_container(value: object) -> bool:
-    return value_kind(value) in (ValueKind.SEQUENCE, ValueKind.DICT)
 
 
 def _contents(value: Any, depth: int = 3) -> Iterator[Any]:
@@ -76,21 +70,22 @@ def _contents(value: Any, depth: int = 3) -> Iterator[Any]:
             yield from _contents(child, depth - 1)
 
 
-class Marks:
+class WatchedNames:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.by_holder: dict[Holder, Share] = {}
+        self.by_holder: dict[HolderKey, Share] = {}
         self._words: set[str] = set()  # a statement with none of these reads no marked name
         self._reported: set[object] = set()
 
     def put(self, share: Share, call: Call, target: Target) -> None:
+        """Watch a name whose tensor this write has changed."""
         if (share.position.site.location, share.path) in self._reported or target.memory is None:
             return
         share.write = share.write or self._run.describe.write(call, target, search=False)
         regions = share.regions.setdefault(target.memory, [])
         if len(regions) < MAX_REGIONS:
             regions.append(call.written_region(target.tensor))
-        if len(self.by_holder) >= MAX_MARKS:
+        if len(self.by_holder) >= MAX_WATCHED:
             del self.by_holder[next(iter(self.by_holder))]
         self.by_holder[share.holder] = share
         self._words.update(share.path.words)
@@ -120,13 +115,15 @@ class Marks:
 
     def forget_stored(self, frame: Frame) -> None:
         statement = frame.statement
-        for path in statement.stores if self.by_holder else ():
+        if not self.by_holder:
+            return
+        for path in statement.stores:
             namespace, found = find(frame, path)
             if not found.rest and path not in statement.updates:
                 self.by_holder.pop(holder_of(namespace, found), None)
 
     def _on_read(self, share: Share, found: Found, frame: Frame) -> None:
-        is_argument = share.kind is Kind.ARGUMENT_WRITE
+        is_argument = share.is_argument
         is_calling = any(f.clock == share.position.clock for f in self._run.thread.stack)
         if is_argument and (is_calling or is_container(found.value)):
             return
@@ -134,7 +131,8 @@ class Marks:
         for value in _contents(found.value):
             if is_tensor(value):
                 regions = share.regions.get(memory_of(value), ())  # type: ignore[arg-type]
-                hits += [value] if any(_reads(value, found, written) for written in regions) else []
+                if any(_reads(value, found, written) for written in regions):
+                    hits.append(value)
             elif id(value) == share.array or any(
                 memory.holds_array(value) for memory in share.regions
             ):
@@ -153,7 +151,7 @@ class Marks:
             self._await_comparison(share, frame)
 
     def _await_comparison(self, share: Share, frame: Frame) -> None:
-        """Comparing a tensor with itself, or restoring it from itself, shows that a copy was meant."""
+        """Report it if the line compares the tensor with itself, or restores it from itself."""
         before_call = self._run.events.before_call
 
         def on_call(call: Call) -> None:
@@ -178,12 +176,11 @@ class Marks:
         now = frame.position()
         read = Position(now.site, 0, now.iterations, now.clock).place()
         shared = share.position.place()
-        note = SharedWrite(share.kind, str(share.path), shared, share.op, share.write, read)
         kept = find(frame, share.path)[1].value
         if share.holder[1] is ANY_KEY and is_container(kept):
             kept = next((item for _, item in children(kept, value_kind(kept))), None)
-        note.form = form_of(kept)
-        self._run.report(key, lambda: note)
+        note = share.evidence(share.write, str(share.path), shared, share.op, read, form_of(kept))
+        self._run.add(key, note)
 
 
 def _reads(tensor: Tensor, found: Found, written: Region) -> bool:
@@ -204,3 +201,37 @@ def _reads(tensor: Tensor, found: Found, written: Region) -> bool:
             return index is not None and bool(covered[index].any())
         except (IndexError, TypeError):
             return False
+
+
+def form_of(value: Any) -> str | None:
+    """What sort of value was kept. See `SharedWrite.form`."""
+    kind = value_kind(value)
+    if kind in (ValueKind.SEQUENCE, ValueKind.DICT):
+        if {value_kind(item) for _, item in children(value, kind)} != {ValueKind.TENSOR}:
+            return None
+        return "dict" if kind is ValueKind.DICT else "list"
+    if kind is ValueKind.TENSOR:
+        return "tensor"
+    return "array" if hasattr(type(value), "__array_interface__") else None
+
+
+def part_on(memory: Memory, found: Found, look_inside: bool) -> Found | None:
+    """The tensor or array on `memory` that a value is, or that it holds as a dict or list."""
+    kind = value_kind(found.value)
+    if kind is ValueKind.TENSOR:
+        return found if memory_of(found.value) is memory else None
+    if kind is ValueKind.LIBRARY_OBJECT:
+        return found if memory.holds_array(found.value) else None
+    if not (look_inside and is_container(found.value)) or found.rest:
+        return None
+    for link, child in children(found.value, kind):
+        if is_tensor(child) and memory_of(child) is memory:
+            return Found(child, found.path.then(link), (), (*found.owners, found.value))
+    return None
+
+
+def is_by_user(call: Call, target: Target, thread: Thread) -> bool:
+    """Whether a write is the user's own work on data, and not a library's state or an update."""
+    if call.position.site.in_library and not (call.in_inplace_module or target.node):
+        return False
+    return not (thread.backwards or is_trainable_leaf(target.tensor))

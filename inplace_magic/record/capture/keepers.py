@@ -1,18 +1,20 @@
-"""Tensors that are kept under a second name as if they were copies."""
+"""Notes on each memory the second names that statements give it.
+
+best = model.state_dict()
+path.append(w.detach())
+"""
 
 from __future__ import annotations
 
 from torch import Tensor
 
-from ....compat.modes import hidden_from_modes
-from ....model import Kind
-from ...program.frames import Frame
-from ...program.paths import Path, ValueKind, is_tensor, value_kind
-from ...state.calls import Call, Target
-from ...state.memory import Alias, Memory, memory_of
-from ...state.names import find, mentions
-from ...state.run import Run
-from .marks import ANY_KEY, Marks, Share, holder_of, is_container
+from ...compat.modes import hidden_from_modes
+from ..program.frames import Frame
+from ..program.paths import Path, ValueKind, is_container, is_tensor, value_kind
+from ..state.calls import Call
+from ..state.memory import ANY_KEY, Alias, Keeper, Memory, memory_of
+from ..state.names import find, holder_of
+from ..state.run import Run
 
 _PLAIN = frozenset(map(id, (int, float, str, bool, bytes, type(None))))
 MAX_PENDING = 4096
@@ -34,15 +36,13 @@ def _value_at(frame: Frame, path: Path) -> object:
         return find(frame, path)[1].value
 
 
-class Kept:
-    def __init__(self, run: Run, marks: Marks) -> None:
+class Keepers:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._marks = marks
         # The running statement's false copies. The alias is None if it is the very same object.
         self._copies: list[tuple[Memory, str | None, Alias | None]] = []
         run.events.site_found.add(self._on_site_found)
         run.events.alias_made.add(self._on_alias)
-        run.events.after_write.add(self._after_write)
 
     def _on_site_found(self, frame: Frame) -> None:
         statement = frame.statement
@@ -78,7 +78,9 @@ class Kept:
         kept, self._copies = self._copies, []
         statement = frame.statement
         # What a custom Function keeps is for its backward, where the gradient itself is checked.
-        for path in statement.keepers if kept and not self._run.thread.function_depth else ():
+        if not kept or self._run.thread.function_depth:
+            return
+        for path in statement.keepers:
             namespace, found = find(frame, path)
             is_adding = path in statement.methods
             is_replacing = not path.links and any(p.root == path.root for p in statement.loads)
@@ -92,27 +94,8 @@ class Kept:
                 continue  # `x = x.to(device)` keeps no second name
             else:
                 holder = holder_of(namespace, found)
-            share = Share(Kind.ALIAS_WRITE, holder, found.path, frame.position(), kept[-1][1])
-            if is_adding:  # what was added earlier is in there still
-                share = self._marks.by_holder.get(holder, share)
+            position = frame.position()
             for memory, _, alias in kept:
-                if memory.keeps is None or len(memory.keeps) > MAX_KEEPERS:
-                    memory.keeps = {}
-                memory.keeps[holder] = share, alias
-
-    def _after_write(self, call: Call, target: Target) -> None:
-        keeps = target.memory and target.memory.keeps
-        if not keeps or call.op.sets or self._run.thread.function_depth:
-            return
-        lineage = target.alias.lineage() if target.alias else []
-        named = set()
-        for frame in self._run.thread.stack:
-            for path in mentions(frame.statement):
-                namespace, found = find(frame, path)
-                if is_tensor(found.value) and found.owners:
-                    named.add((id(found.owners[-1]), ANY_KEY))
-                named.add(holder_of(namespace, found))
-        for holder, (share, alias) in list(keeps.items()):
-            is_view_of_kept = share.op and target.tensor._base is not None and alias is None
-            if holder not in named and alias not in lineage and not (is_view_of_kept and lineage):
-                self._marks.put(share, call, target)
+                if memory.keepers is None or len(memory.keepers) > MAX_KEEPERS:
+                    memory.keepers = {}
+                memory.keepers[holder] = Keeper(found.path, position, kept[-1][1], alias)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ...facts import Write
-from .. import copies, flags, forms
-from ..code import Documents
-from ..document import Edit
-from ..syntax import roles_at
+from ..facts import Write
+from . import copies, flags, forms
+from .code import Documents
+from .document import Edit
+from .syntax import roles_at
 
 
 def recomputed(code: Documents, write: Write) -> list[Edit]:
