@@ -135,7 +135,8 @@ class Watcher:
             include = parse_packages(option.autograd_watch_include)
         except (TypeError, ValueError) as error:
             raise pytest.fail.Exception(f"autograd-watch: {error}", pytrace=False) from None
-        from .record import Limits, is_library_file
+        from .record.limits import Limits
+        from .record.program.user_code import is_library_file
         from .trace import Session
 
         module = getattr(item, "module", None)
@@ -218,7 +219,7 @@ class Watcher:
         """unittest and subtests catch a test's exception before our wrapper sees it."""
         if call.excinfo is not None and call.excinfo.value is not self._failure:
             if self._trace is not None or self._session is not None:
-                from .record import hide_our_frames
+                from .record.program.tracebacks import hide_our_frames
 
                 hide_our_frames(call.excinfo.value)
                 if call.excinfo.value.__traceback__ is not None:

@@ -20,7 +20,8 @@ from .findings.try_line import suggest
 from .fix.apply import allow_applying
 from .model import Advice, Comparison, Finding, Severity, Step
 from .options import parse_packages
-from .record import Limits, hide_our_frames
+from .record.limits import Limits
+from .record.program.tracebacks import hide_our_frames
 from .recorder import Recorder, new_recorder
 from .view import export, page, text
 from .view.drawing import Drawing, DrawingLimits, draw

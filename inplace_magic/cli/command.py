@@ -21,7 +21,7 @@ from .terminal import clear_progress, own_rank, present, show_progress
 # The rest is imported when it is needed, since torch would make `--help` take seconds.
 if TYPE_CHECKING:
     from ..fix.search import Repairs
-    from ..record import Limits
+    from ..record.limits import Limits
     from ..trace import Session, Trace
     from .program import ScriptProgram
 
@@ -115,7 +115,8 @@ def _prepare(options: argparse.Namespace) -> tuple[ScriptProgram, Session, Repai
     """Raises `ValueError` for a bad argument, before anything is run."""
     # Ours come first, since a file beside the script may have the name of a module that we use.
     from ..compat.debugger import stop_before_write
-    from ..record import Limits, is_library_file
+    from ..record.limits import Limits
+    from ..record.program.user_code import is_library_file
     from ..trace import Session
     from .program import ScriptProgram
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..compat.ipython import mend_cached_lines
 from ..model import Source
-from ..record import file_source
+from ..record.program.user_code import file_source
 from ..source.cell_text import split_lines
 
 

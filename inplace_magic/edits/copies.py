@@ -5,21 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
+from ..compat.op_table import GIVE_ARRAYS
 from ..facts import Role, Write
 from ..model import Place
 from .document import Document, Edit
 from .forms import rebinding
-from .syntax import (
-    Roles,
-    arguments,
-    is_direct,
-    is_on_memory,
-    spelling,
-    written_reference,
-)
+from .syntax import Roles, arguments, is_direct, is_on_memory, spelling, written_reference
 
 _GIVE_TUPLES = ("chunk", "split", "tensor_split", "unbind", "meshgrid", "broadcast_tensors")
-GIVE_ARRAYS = ("numpy", "__array__")
 
 
 def clone_first(doc: Document, place: Place, write: Write) -> Iterator[Edit]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 
+from ..compat.op_table import MAY_SHARE
 from ..facts import Holders, Role, Write
 from ..model import Place
 from ..source.expressions import in_place_method, keyword
@@ -13,10 +14,6 @@ from .document import Document, Replacement
 Roles = Mapping[str, Role]
 REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_ALIASING = frozenset(
-    "T mT real imag data t view view_as reshape flatten squeeze unsqueeze permute transpose expand "
-    "expand_as narrow select detach contiguous to float double cpu".split()
-)
 _WRAP_ARRAYS = ("from_numpy", "as_tensor")
 _NO_TENSORS = (Role.OTHER, Role.ARRAY)
 
@@ -94,7 +91,7 @@ def is_on_memory(node: ast.AST, roles: Roles) -> bool:
         return False
     links = chain(node)
     rest = links[links.index(start) + 1 :]
-    return all(link.attr in _ALIASING for link in rest if isinstance(link, ast.Attribute))
+    return all(link.attr in MAY_SHARE for link in rest if isinstance(link, ast.Attribute))
 
 
 def _is_namespace(doc: Document, node: ast.AST, roles: Roles) -> bool:

@@ -6,7 +6,7 @@ from ..edits.fix import fix_of
 from ..findings.report import Report
 from ..findings.try_line import put_on_card
 from ..model import Finding, Fix, Severity, Source
-from ..record import Limits
+from ..record.limits import Limits
 from ..trials.program import TrialError
 from ..trials.runner import Trials
 from .attempts import Attempt, Attempts, edits_for, extended

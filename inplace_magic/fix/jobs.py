@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from ..diagnose import diagnose
 from ..facts import CallKey
 from ..model import Finding, Source
-from ..record import Limits
+from ..record.limits import Limits
 from ..recorder import new_recorder
 from ..trials.in_place import InPlaceMode
 from ..trials.peaks import peak_by_line, wait_for_accelerators

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..model import Finding
-from ..record import Limits
+from ..record.limits import Limits
 from ..trials.program import TrialError
 from ..trials.reference import Meant
 from ..trials.runner import Trials

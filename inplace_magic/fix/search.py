@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 
 from ..findings.report import Report
-from ..record import Limits
+from ..record.limits import Limits
 from ..trials.changed import Changes
 from ..trials.program import Program
 from ..trials.runner import Trials

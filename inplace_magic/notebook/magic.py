@@ -23,7 +23,7 @@ from ..findings.ignoring import Ignores, load_ignores
 from ..fix.apply import LineNumbers
 from ..fix.search import Repairs
 from ..options import FLAGS, parse_packages
-from ..record import Limits
+from ..record.limits import Limits
 from ..source.cell_text import split_header
 from ..source.cells import Cell, compile_cell
 from ..trace import Session, Trace, check_report_path, own_faults, save

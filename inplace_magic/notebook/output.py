@@ -13,7 +13,7 @@ from typing import Any
 
 from IPython.display import display
 
-from ..record import below_our_frames, hide_our_frames
+from ..record.program.tracebacks import below_our_frames, hide_our_frames
 from ..trace import STRICT_VARIABLE, Trace
 
 # A kernel that is killed cannot take its progress line back, so the browser lets it lapse.

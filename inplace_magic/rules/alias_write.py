@@ -18,8 +18,8 @@ from typing import Self
 
 import torch
 
+from ..compat.op_table import GIVE_ARRAYS
 from ..edits.code import Documents
-from ..edits.copies import GIVE_ARRAYS
 from ..edits.document import Document, Edit, Replacement
 from ..edits.syntax import REFERENCES
 from ..findings.wording import Card, Wording, op_name

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from ..compat.errors import RefusalReason
+from ..compat.op_table import EXPANDS
 from ..edits import copies
 from ..edits.code import Documents
 from ..edits.document import Document, Edit
@@ -21,8 +22,6 @@ from ..findings.wording import Wording
 from ..model import Kind, Place
 from ..record.state.memory import Memory, memory_of, overlaps_itself
 from .common.refusal import Refusal, RefusalRule, RefusedCall, viewed_by
-
-_EXPANDING = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "as_strided", "meshgrid")
 
 
 class OverlapWrite(Refusal):
@@ -82,5 +81,5 @@ class OverlapWriteRule(RefusalRule):
 def _expanded_by(tensor: Tensor, memory: Memory) -> AliasLink | None:
     """The op that expanded this tensor, or failing that any other on its memory."""
     aliases = filter(None, (memory.alias_of(tensor), *(memory.aliases or {}).values()))
-    links = (link for alias in aliases for link in alias.lineage() if link.op in _EXPANDING)
+    links = (link for alias in aliases for link in alias.lineage() if link.op in EXPANDS)
     return next((link.evidence() for link in links), None)

@@ -12,7 +12,8 @@ from torch import Tensor
 from ..compat.modes import hidden_from_modes
 from ..compat.nodes import CustomNode, backward_of
 from ..compat.patches import patched
-from ..record import is_users, tensors_in, tensors_within_reach, values_used_by
+from ..record.capture.captured import is_users, tensors_within_reach, values_used_by
+from ..record.state.ops import tensors_in
 
 Kept = list[tuple[Tensor, Tensor]]  # each tensor, and a copy from when its reader was attached
 

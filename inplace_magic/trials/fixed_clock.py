@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..record import is_user_frame
+from ..record.program.user_code import is_user_frame
 
 TICK_SECONDS = 0.01
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")

@@ -10,7 +10,9 @@ from typing import Any
 from torch.overrides import TorchFunctionMode
 
 from ..facts import CallKey
-from ..record import Args, Kwargs, family, in_place_form, is_user_frame
+from ..record.program.user_code import is_user_frame
+from ..record.state.elementwise import family, in_place_form
+from ..record.state.ops import Args, Kwargs
 
 
 class InPlaceMode(TorchFunctionMode):

@@ -21,7 +21,8 @@ from ..compat.modes import hidden_from_modes, in_transform
 from ..compat.nodes import CustomNode
 from ..compat.patches import patched, unprotect_view
 from ..compat.tensors import is_protected_view, layers
-from ..record import Args, Kwargs, memory_of, overlaps_itself, substitute, tensors_in
+from ..record.state.memory import memory_of, overlaps_itself
+from ..record.state.ops import Args, Kwargs, substitute, tensors_in
 from .captured import keeping_captured
 
 _CAN_BE_LET_THROUGH = (

@@ -23,7 +23,7 @@ from ..compat.modes import hidden_from_modes, in_transform, unobserved
 from ..compat.nodes import LEAF_NODE
 from ..compat.patches import wrapped_engine
 from ..compat.tensors import base_of, innermost, is_wrapped, version_of
-from ..record import is_user_frame
+from ..record.program.user_code import is_user_frame
 from .stop_after import StopAfter, StopReached
 from .variables import is_array, is_numbers, users_names, values_under
 

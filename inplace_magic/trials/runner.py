@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from ..compat import sealing
 from ..compat.distributed import rank_and_world_size
 from ..model import Source
-from ..record import is_library_module
+from ..record.program.user_code import is_library_module
 from ..source.cell_text import split_lines
 from .fork import ForkRunner, can_fork
 from .program import Program, TrialError, headline

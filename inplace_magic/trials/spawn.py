@@ -16,7 +16,7 @@ from functools import partial
 from typing import IO, Any
 
 from ..compat.distributed import rank_and_world_size
-from ..record import is_users_module
+from ..record.program.user_code import is_users_module
 from .carry import pack, unpack
 from .program import Program, TrialError
 from .seal import Journal

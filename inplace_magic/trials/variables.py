@@ -14,9 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..record import grad_of, is_users_module, is_users_name
+from ..record.program.paths import Access, Link, Path, ValueKind, attributes_of, grad_of, is_tensor
+from ..record.program.user_code import is_users_module
+from ..record.program.walk import walk
+from ..record.state.names import is_users_name
 
 MAX_VISITS = 50_000  # under one variable
+MAX_DEPTH = 200
 MAX_ITEMS = 4096  # of one container; of a sequence, the first and the last half
 NUMBERS = (bool, int, float, complex)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
@@ -40,22 +44,22 @@ def is_numbers(value: Any) -> bool:
 
 def values_under(name: str, root: object) -> Iterator[tuple[str, Any]]:
     """Tensors, arrays, numbers and strings, shortest name first. None of the user's code runs."""
-    pending: deque[tuple[str, Any]] = deque([(name, root)])
-    seen = set()
-    for _ in range(MAX_VISITS):
-        if not pending:
-            return
-        name, value = pending.popleft()
-        kind = type(value)
-        if kind in NUMBERS or kind is str or is_array(value) or is_numbers(value):
-            yield name, value
-        elif issubclass(kind, Tensor):
-            yield name, value
-            if (grad := grad_of(value)) is not None:
-                yield f"{name}.grad", grad
-        elif id(value) not in seen:
-            seen.add(id(value))
-            pending += ((name + link, part) for link, part in islice(_parts(value), MAX_ITEMS))
+    for path, value, _ in walk(root, Path(name, ()), _links, MAX_VISITS, max_depth=MAX_DEPTH):
+        if _is_plain(value) or is_tensor(value):
+            yield name + "".join(key for _, key in path.links), value
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in NUMBERS or type(value) is str or is_array(value) or is_numbers(value)
+
+
+def _links(value: Any, kind: ValueKind) -> list[tuple[Link, Any]]:
+    """The parts that may differ between two runs, each with the text of its link."""
+    if is_tensor(value):
+        parts = [] if (grad := grad_of(value)) is None else [(".grad", grad)]
+    else:
+        parts = [] if _is_plain(value) else list(islice(_parts(value), MAX_ITEMS))
+    return [((Access.UNKNOWN, text), part) for text, part in parts]
 
 
 def _is_users(module: str | None) -> bool:
@@ -105,15 +109,7 @@ def _closed_over(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
-    kind = type(value)
-    members: dict[str, Any] = {}
-    with contextlib.suppress(AttributeError, TypeError):
-        members |= object.__getattribute__(value, "__dict__")
-    for base in kind.__mro__:
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            if type(slot) is types.MemberDescriptorType:
-                with contextlib.suppress(AttributeError):  # not set yet
-                    members[name] = slot.__get__(value)
+    kind, members = type(value), dict(attributes_of(value))
     if issubclass(kind, torch.nn.Module):
         members.pop("inplace", None)  # a repair may set it, and it is no result
         for table in _MODULE_TABLES:

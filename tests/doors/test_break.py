@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from inplace_magic.record import Limits
+from inplace_magic.record.limits import Limits
 from inplace_magic.recorder import Recorder
 
 from ..conftest import IMPORTS, dedent, lines

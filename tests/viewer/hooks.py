@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from inplace_magic.model import Gradient, NodeRun, SavedState
-from inplace_magic.record import Limits
+from inplace_magic.record.limits import Limits
 
 SMALL = Limits().max_values
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ...compat.op_table import CASTS, RESHAPES
 from ...facts import Loss, LostWrite
 from ...findings.wording import Wording, op_name
 from ...model import Finding, Flag, Kind, Severity
@@ -79,9 +80,9 @@ def _copying(op: str) -> str:
             "Indexing with a mask, a list or a tensor gives a copy, where a slice gives a view. "
             "Only `x[index] = ...`, with one pair of brackets, writes `x` itself."
         )
-    if op in ("reshape", "reshape_as", "flatten", "ravel", "contiguous"):
+    if op in RESHAPES or op == "contiguous":
         return f"{op_name(op)} has to copy a tensor whose elements are not in order in memory."
-    if op in "to type type_as float double half bfloat16 long int bool cpu cuda".split():
+    if op in CASTS:
         return f"{op_name(op)} gives the tensor itself if it has nothing to convert, else a copy."
     return f"{op_name(op)} returns a new tensor."
 

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
+from ...compat.op_table import CASTS, RESHAPES, VIEWS
 from ...facts import Loss, LostWrite
 from ...source.expressions import keyword, receivers
 from ..code import Documents, on_purpose
@@ -24,9 +25,6 @@ from .lines import (
     unused_name,
 )
 
-_VIEWS = ("t", "transpose", "permute", "view", "detach", "unsqueeze", "squeeze", "narrow")
-_RESHAPING = ("reshape", "reshape_as", "flatten", "ravel")
-_SAME_SHAPE = "to type type_as float double half bfloat16 long int bool cpu cuda contiguous".split()
 _ARITHMETIC = "add sub mul div pow neg clamp clip lerp masked_fill addcmul addcdiv".split()
 _FLAGGED = "relu relu6 leaky_relu elu selu celu silu mish hardtanh hardswish dropout".split()
 
@@ -69,7 +67,7 @@ def _is_view(node: ast.AST, subject: str) -> bool:
     for link in receivers(node):
         if ast.unparse(link) == subject:
             return True
-        if isinstance(link, ast.Call) and method_of(link) not in _VIEWS:
+        if isinstance(link, ast.Call) and method_of(link) not in VIEWS:
             return False
         if isinstance(link, ast.Subscript) and not all(map(_is_literal_index, _parts(link.slice))):
             return subject.count("[") >= ast.unparse(link).count("[")  # an item of a list
@@ -84,12 +82,12 @@ def _written_back(doc: Document, copy: ast.AST, lost: LostWrite, value: str) -> 
     op = lost.copy and lost.copy.op
     if (
         source is None
-        or op not in (*_RESHAPING, *_SAME_SHAPE)
+        or op not in (*RESHAPES, *CASTS, "contiguous")
         or not _is_view(source, lost.subject)
     ):
         return None
     name = doc.atom(source)
-    return f"{name}.copy_({value}{f'.view_as({name})' if op in _RESHAPING else ''})"
+    return f"{name}.copy_({value}{f'.view_as({name})' if op in RESHAPES else ''})"
 
 
 def _one_index(

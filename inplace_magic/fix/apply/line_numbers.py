@@ -16,7 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from ...record import is_library_file
+from ...record.program.user_code import is_library_file
 from .functions import paired
 
 

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from ...compat.modes import in_transform
 from ...compat.nodes import sequence_nr
+from ...compat.op_table import FALSE_COPIES
 from ...compat.tensors import is_protected_view, layers, unbatched, version_of
 from ..state.calls import Call, Target
 from ..state.failures import Failure
 from ..state.memory import Memory, memory_of
-from ..state.ops import FALSE_COPIES, substitute, tensors_in
+from ..state.ops import substitute, tensors_in
 from ..state.run import Run
 from ..state.saves import LiveNode
 from .captured import Captured

@@ -8,7 +8,6 @@ Each becomes a save of its node, so that a later write to it is copied first and
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -20,9 +19,10 @@ from torch import Tensor
 from ...compat.nodes import MODULE_HOOK_NODE, Node, backward_of
 from ...facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Bypass
 from ..program.frames import next_clock
-from ..program.paths import Path, ValueKind, walk
+from ..program.paths import ValueKind
 from ..program.position import Position
 from ..program.user_code import is_library_file
+from ..program.walk import bound_values, walk
 from ..state.calls import Call
 from ..state.memory import memory_of
 from ..state.run import Run
@@ -73,7 +73,7 @@ class Captured:
 
 def tensors_within_reach(value: object) -> Iterator[Tensor]:
     """The tensors under a value, other than gradients, which are meant to move on."""
-    for path, item, kind in islice(walk(value, Path("", ())), MAX_ITEMS):
+    for path, item, kind in islice(walk(value), MAX_ITEMS):
         if kind is ValueKind.TENSOR and "grad" not in path.words:
             yield item
 
@@ -100,17 +100,6 @@ def is_users(callee: object) -> bool:
     return function is not None and not is_library_file(function.__code__.co_filename)
 
 
-def values_used_by(callee: Any) -> Iterator[object]:
-    """What a callable has bound, and the variables around it that its code names."""
-    if type(callee) is partial:
-        yield from (*callee.args, *callee.keywords.values(), *values_used_by(callee.func))
-    elif type(callee) is MethodType:
-        yield from (callee.__self__, *values_used_by(callee.__func__))
-    elif type(callee) is FunctionType:
-        yield from (*(callee.__defaults__ or ()), *(callee.__kwdefaults__ or {}).values())
-        for cell in callee.__closure__ or ():
-            with contextlib.suppress(ValueError):  # not assigned yet
-                yield cell.cell_contents
-        yield from (callee.__globals__.get(name) for name in callee.__code__.co_names)
-    else:
-        yield callee
+def values_used_by(callee: Any) -> list[object]:
+    """A callable, what it has bound, and the variables around it that its code names."""
+    return [callee, *bound_values(callee, with_globals=True)]

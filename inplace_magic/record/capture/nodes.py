@@ -25,8 +25,8 @@ from ...compat.nodes import (
 )
 from ...compat.tensors import base_of, is_wrapped, sparse_parts, version_of
 from ...facts import Bypass
-from ..program.paths import Path, ValueKind, walk
 from ..program.position import Position
+from ..program.walk import tensors_under
 from ..state.blocks import CheckpointBlock
 from ..state.calls import Call
 from ..state.dry_run import dry_run
@@ -205,7 +205,7 @@ class Nodes:
         if is_checkpoint_holder(packed):
             live.checkpoint = live.checkpoint or NotImplemented
             return block.saves_for(live, slot, op, packed) if (block := self._block()) else []
-        tensors = [item for _, item, kind in walk(packed, Path("", ())) if kind is ValueKind.TENSOR]
+        tensors = [tensor for _, tensor in tensors_under(packed)]
         return [
             s for t in tensors for s in self.unchecked(slot, op, live.position, t, Bypass.HOOKS)
         ]

@@ -22,8 +22,6 @@ from torch import Tensor
 from .user_code import is_library_module
 
 MAX_ITEMS = 512  # of one container: the first and the last half
-MAX_VISITS = 20_000  # under one name
-MAX_DEPTH = 12
 
 
 class Access(IntEnum):  # paths are dict keys, and an int hashes faster
@@ -156,7 +154,7 @@ def _descriptors(cls: type) -> tuple[type, Any, dict[str, Any]]:
     return _DESCRIPTORS[id(cls)]
 
 
-def _attributes(value: object) -> Mapping[str, Any]:
+def attributes_of(value: object) -> Mapping[str, Any]:
     _, own_dict, slots = _DESCRIPTORS.get(id(type(value))) or _descriptors(type(value))
     found = {} if own_dict is None else own_dict.__get__(value)
     if slots:
@@ -201,7 +199,7 @@ def follow(value: Any, link: Link) -> tuple[Any, Link]:
         if kind is _TENSOR:
             grad = grad_of(value) if key == "grad" else None
             return (MISSING if grad is None else grad), link
-        return (MISSING if kind is _ATOM else _attributes(value).get(key, MISSING)), link
+        return (MISSING if kind is _ATOM else attributes_of(value).get(key, MISSING)), link
     if access is _ITEM and kind is _DICT:
         return dict.get(value, key, MISSING), link
     if access is _ITEM and kind is _SEQUENCE and type(key) is int:
@@ -210,7 +208,7 @@ def follow(value: Any, link: Link) -> tuple[Any, Link]:
         if -size <= key < size:
             return base.__getitem__(value, key), (access, key % size)
     if access is _OPTIMIZER_STATE and kind is _OPTIMIZER:
-        attributes = _attributes(value)
+        attributes = attributes_of(value)
         try:
             parameter = attributes["param_groups"][key[0]]["params"][key[1]]
         except LookupError:
@@ -280,53 +278,18 @@ def children(value: Any, kind: ValueKind) -> Iterator[tuple[Link, Any]]:
                 if members is not attributes or name not in _MODULE_PLUMBING:
                     yield (_ATTRIBUTE, name), child
     elif kind is _OPTIMIZER:
-        attributes = _attributes(value)
+        attributes = attributes_of(value)
         for number, group in enumerate(attributes.get("param_groups", ())):
             for index, parameter in enumerate(group["params"]):
                 if state := dict.get(attributes["state"], parameter):
                     yield (_OPTIMIZER_STATE, (number, index)), state
     else:
-        for name, child in list(_attributes(value).items()):
+        for name, child in list(attributes_of(value).items()):
             if kind is _USER_OBJECT or (is_tensor(child) and not name.startswith("_")):
                 yield (_ATTRIBUTE, name), child
 
 
 _MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat_weight_refs"}
-_UNLISTED = (_ATOM, _NAMESPACE)
-
-
-def submodules(value: Any, path: Path) -> list[tuple[Path, Any]]:
-    found, seen = [(path, value)], {id(value)}
-    for path, module in found if value_kind(value) is _MODULE else ():
-        for name, child in module_attributes(module).get("_modules", {}).items():
-            if value_kind(child) is _MODULE and id(child) not in seen:
-                seen.add(id(child))
-                found.append((path.then((_ATTRIBUTE, name)), child))
-    return found[1:]
-
-
-def walk(value: Any, path: Path, objects: bool = True) -> Iterator[tuple[Path, Any, ValueKind]]:
-    """Everything under a name, breadth first, so that the shortest name comes first."""
-    if type(value) is Tensor and grad_of(value) is None:
-        yield path, value, _TENSOR
-        return
-    queue = deque([(path, value, value_kind(value))])
-    seen: set[int] = set()
-    visits = 0
-    while queue:
-        path, value, kind = queue.popleft()
-        if kind in _UNLISTED or id(value) in seen:
-            continue
-        if kind is not _TENSOR:
-            if not objects and kind not in (_SEQUENCE, _DICT):
-                continue
-            seen.add(id(value))
-        yield path, value, kind
-        if visits < MAX_VISITS and len(path.links) < MAX_DEPTH:
-            for link, child in children(value, kind):
-                visits += 1
-                if (child_kind := value_kind(child)) not in _UNLISTED:
-                    queue.append((path.then(link), child, child_kind))
 
 
 def is_container(value: object) -> bool:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from types import FrameType
+from types import FrameType, FunctionType
 
 import torch
 
@@ -179,3 +179,7 @@ def location_in(source: Source, lineno: int) -> Location:
     lineno = source.editor_line(lineno)
     text = source.lines[lineno - 1].strip() if 0 < lineno <= len(source.lines) else ""
     return Location(source.filename, lineno, text, source.cell)
+
+
+def is_library_function(value: object) -> bool:
+    return type(value) is FunctionType and is_library_file(value.__code__.co_filename)

@@ -18,10 +18,10 @@ from ...model import GraphNode, TensorState
 from ..program.position import Site
 from ..program.user_code import PACKAGE_DIR, UserCode
 from .calls import SPELLINGS, Call, Target, is_trainable_leaf
+from .holders import HolderSurveys
 from .memory import Memory, PastWrite, memory_of
 from .names import Named, Names, best_name
 from .saves import LoggedWrite, Save
-from .scene import Scenes
 from .snapshots import state_of
 
 _WRAPPERS = ("wrapper", "inner", "decorate_context", "handle_torch_function")
@@ -29,7 +29,7 @@ _WRAPPERS = ("wrapper", "inner", "decorate_context", "handle_torch_function")
 
 class Describe:
     def __init__(self, names: Names, user_code: UserCode, max_values: int) -> None:
-        self._scenes = Scenes(names, user_code)
+        self._surveys = HolderSurveys(names, user_code)
         self._names = names
         self._max_values = max_values
         # The timeline sets this, since a node from an earlier cell has another id in this one.
@@ -44,7 +44,7 @@ class Describe:
         chain: tuple = ()
         scene = Holders()
         if memory is not None:
-            scene = (self._scenes.of_write if search else self._scenes.glance)(
+            scene = (self._surveys.of_write if search else self._surveys.glance)(
                 call.position, memory
             )
             target.names = names.candidates(memory, search)
@@ -86,12 +86,12 @@ class Describe:
         if save.name is None:
             statement = save.position and save.position.site.statement
             save.name = best_name(names, (save.object_id, save.base_id), statement)
-        self._scene_of(save)
+        self._holders_of(save)
 
-    def _scene_of(self, save: Save) -> Holders:
+    def _holders_of(self, save: Save) -> Holders:
         """The first call decides, since the saving line's variables may be gone later."""
         position = save.position
-        return self._scenes.glance(position, save.memory, save.slot) if position else Holders()
+        return self._surveys.glance(position, save.memory, save.slot) if position else Holders()
 
     def past_write(self, past: PastWrite, memory: Memory, tensor: Tensor | None = None) -> Write:
         position, op, *versions = past
@@ -101,7 +101,7 @@ class Describe:
         spelling = SPELLINGS.get(op, op)
         write = Write(position.place(), spelling, name, (), before, after)
         return replace(
-            write, is_parameter=is_parameter, scene=self._scenes.glance(position, memory)
+            write, is_parameter=is_parameter, scene=self._surveys.glance(position, memory)
         )
 
     def writes(self, logged: tuple[LoggedWrite, ...]) -> tuple[Write, ...]:
@@ -121,7 +121,7 @@ class Describe:
             save.version,
             save.shape,
             self.node_id(save.shown),
-            self._scene_of(save),
+            self._holders_of(save),
             any(write[0] is save.position for write in save.memory.recent),
             _modules_entered(save.position.site) if save.position else 0,
         )

@@ -15,19 +15,20 @@ from ..program.paths import (
     Found,
     Path,
     ValueKind,
+    is_container,
     is_tensor,
     resolve,
     value_at,
     value_kind,
-    walk,
 )
 from ..program.statements import Statement
+from ..program.walk import items_and_grads, members, walk
 from .memory import HolderKey, Memory, memory_of
 
 MAX_RESCANS = 16  # of all variables, to name a tensor that appeared past the detail limit
 _NOT_THE_USERS = re.compile(r"_+\d*|_[iod]h|_i+\d*|In|Out|exit|quit|__\w+__|\W.*")
 
-_ATOM = ValueKind.ATOM
+_UNLISTED = (ValueKind.ATOM, ValueKind.NAMESPACE)
 
 Name = tuple[Namespace, Path]
 
@@ -86,13 +87,16 @@ class Names:
         self, namespace: Namespace, path: Path, value: Any, objects: bool = True
     ) -> list[Named]:
         tensors: list[Named] = []
-        if value_kind(value) is _ATOM:
+        if value_kind(value) in _UNLISTED:
             return tensors
-        for inner, item, kind in walk(value, path, objects):
+        for inner, item, kind in walk(value, path, members if objects else items_and_grads):
             if kind is ValueKind.TENSOR:
                 self.add((namespace, inner), item)
                 tensors.append(Named(namespace, inner, item))
-            elif self._objects.get(id(item)) != (namespace, inner):
+            elif (objects or is_container(item)) and self._objects.get(id(item)) != (
+                namespace,
+                inner,
+            ):
                 if not self._has_better_name(item, namespace, inner):
                     self._objects[id(item)] = namespace, inner
         return tensors

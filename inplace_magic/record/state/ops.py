@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ...compat.distributed import is_collective
+from ...compat.op_table import FALSE_COPIES, MAY_COPY, TURNS
 from ...compat.tensors import mutated_arguments
 from ...facts import Bypass
 
@@ -30,15 +31,15 @@ METADATA = _names("""
     is_quantized is_xpu is_mps is_contiguous is_floating_point is_complex element_size __len__
     __hash__ _set_grad_enabled retains_grad itemsize nbytes get_device is_inference
 """)
-# These sound like a copy, and may return the same memory.
-FALSE_COPIES = _names("""
-    detach data numpy __array__ cpu cuda to type type_as float double half bfloat16 long int bool
-    contiguous as_tensor asarray
+# Their result may be on the same memory, and have no `_base` to show it.
+_MAY_ALIAS = (
+    FALSE_COPIES
+    | MAY_COPY
+    | _names("""
+    unsafe_chunk unsafe_split unsafe_split_with_sizes view view_as squeeze
+    dropout dropout1d dropout2d dropout3d
 """)
-_OTHER_ALIASES = _names("""
-    unsafe_chunk unsafe_split unsafe_split_with_sizes reshape reshape_as flatten ravel view view_as
-    squeeze __getitem__ dropout dropout1d dropout2d dropout3d
-""")
+)
 _EXPOSING = _names("""
     numpy __array__ __dlpack__ data_ptr untyped_storage storage __cuda_array_interface__
 """)
@@ -47,7 +48,7 @@ _IN_PLACE_OPERATORS = _names("""
     __setitem__ __iadd__ __isub__ __imul__ __itruediv__ __idiv__ __ifloordiv__ __imod__ __ipow__
     __iand__ __ior__ __ixor__ __ilshift__ __irshift__
 """)
-SHAPE_ONLY_WRITES = _names("unsqueeze_ squeeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_")
+SHAPE_ONLY_WRITES = frozenset(f"{name}_" for name in (*TURNS, "as_strided"))
 _SETTERS = {
     "requires_grad_": "requires_grad",
     "retain_grad": "retains_grad",
@@ -207,7 +208,7 @@ def describe(func: Any) -> Op:
         bypass,
         is_recorded=not (is_backward or name in METADATA or name in ("grad", "grad_fn")),
         is_backward=is_backward,
-        may_alias=name in FALSE_COPIES or name in _OTHER_ALIASES,
+        may_alias=name in _MAY_ALIAS,
         exposes=name in _EXPOSING,
         is_composite=hasattr(func, "overloads")
         or (isinstance(func, FunctionType) and func.__module__ not in _KNOWN_MODULES),

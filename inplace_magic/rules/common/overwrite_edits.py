@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ...compat.op_table import FALSE_COPIES
 from ...edits import at_save, copies, forms, loops, reorder, unwritten
 from ...edits.code import Documents, as_guesses, on_purpose
 from ...edits.document import Check, Edit
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from .overwrite import Overwrite
 
 
-_FALSE_COPIES = ("detach", "cpu", "to", "float", "contiguous", "numpy")
 _UPDATES = (Bypass.STATISTICS, Bypass.REBINDING, Bypass.BUFFER_SYNC)
 
 
@@ -154,7 +154,7 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
 
 def _real_copy(write: Write, place: Place, code: Documents) -> Iterator[Edit]:
     """Edits for an earlier line that took `.detach()` or `.cpu()` for a copy."""
-    if any(link.op in _FALSE_COPIES for link in write.chain):
+    if any(link.op in FALSE_COPIES - {"data"} for link in write.chain):
         last = write.chain[-1]
         if last.place.clock < place.clock:
             text = "Make a real copy before writing"

@@ -7,7 +7,6 @@ object. So a write puts the holder of the old name under watch, until it is read
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -29,6 +28,7 @@ from ...record.program.paths import (
     value_kind,
 )
 from ...record.program.position import Position
+from ...record.program.walk import items, walk
 from ...record.state.calls import Call, Target, is_trainable_leaf
 from ...record.state.memory import ANY_KEY, HolderKey, Memory, memory_of, region_of
 from ...record.state.names import find, holder_of
@@ -60,14 +60,6 @@ class Share:
     array: int | None = None  # the id of the NumPy array that was passed, if it was one
     write: Write | None = None
     regions: dict[Memory, list[Region]] = dataclasses.field(default_factory=dict)
-
-
-def _contents(value: Any, depth: int = 3) -> Iterator[Any]:
-    if not is_container(value):
-        yield value
-    elif depth:
-        for _, child in children(value, value_kind(value)):
-            yield from _contents(child, depth - 1)
 
 
 class WatchedNames:
@@ -128,7 +120,7 @@ class WatchedNames:
         if is_argument and (is_calling or is_container(found.value)):
             return
         hits = []
-        for value in _contents(found.value):
+        for _, value, _ in walk(found.value, parts=items, max_depth=3):
             if is_tensor(value):
                 regions = share.regions.get(memory_of(value), ())  # type: ignore[arg-type]
                 if any(_reads(value, found, written) for written in regions):

@@ -18,7 +18,7 @@ import cloudpickle
 import torch
 
 from ...compat import carrying
-from ...record import is_user_frame
+from ...record.program.user_code import is_user_frame
 from ..seal import Journal
 from .memory import piece_of
 

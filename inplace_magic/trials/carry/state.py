@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from ...compat.modes import hidden_from_modes
 from ...edits.uses import uses_of
-from ...record import is_users_module
+from ...record.program.user_code import is_users_module
 from ..program import Program, TrialError, headline
 from ..seal import Journal
 from ..variables import users_names

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from ...compat.sealing import is_compiler
-from ...record import is_library_file, is_user_frame
+from ...record.program.user_code import is_library_file, is_user_frame
 from .diversion import Diversion
 from .journal import CHANGES, WRITE_FLAGS
 

@@ -13,8 +13,8 @@ from ....compat.nodes import CustomNode, Node, sequence_nr, sequence_nr_of
 from ....compat.tensors import version_of
 from ....facts import Bypass
 from ...program.frames import CallPath
-from ...program.paths import Path, ValueKind, walk
 from ...program.position import Position
+from ...program.walk import items, tensors_under
 from ...state.calls import Call
 from ...state.memory import memory_of
 from ...state.ops import Op, tensors_in
@@ -100,12 +100,11 @@ class Functions:
             if type(value) is array_type:
                 remedy = "A later write to that array was not checked."
                 self._run.blind_spot(f"the NumPy array `ctx.{attribute}`", position, remedy)
-            for _, item, kind in walk(value, Path("", ()), objects=False):
-                if kind is ValueKind.TENSOR:
-                    slot, op = f"ctx.{attribute}", call.op.name
-                    for save in self._nodes.unchecked(slot, op, position, item, Bypass.CTX):
-                        save.shown = live.shown
-                        live.saves += (save,)
+            slot, op = f"ctx.{attribute}", call.op.name
+            for _, tensor in tensors_under(value, parts=items):
+                for save in self._nodes.unchecked(slot, op, position, tensor, Bypass.CTX):
+                    save.shown = live.shown
+                    live.saves += (save,)
 
 
 def _where_stored(call: Position, attribute: str) -> Position:

@@ -13,9 +13,10 @@ from torch import Tensor
 from ....compat.landmarks import CompiledCall, is_loader_worker
 from ....compat.tensors import version_of
 from ...program.frames import Frame
-from ...program.paths import MISSING, Path, ValueKind, module_attributes, walk
+from ...program.paths import MISSING, module_attributes
 from ...program.position import Position
-from ...program.user_code import is_library_file
+from ...program.user_code import is_library_function
+from ...program.walk import bound_values, tensors_under
 from ...state.calls import Call
 from ...state.failures import Failure
 from ...state.memory import memory_of
@@ -45,7 +46,7 @@ class Opaque:
         function = compiled.function
         owner = getattr(function, "__self__", function)
         name = getattr(owner, "__name__", type(owner).__name__)
-        reachable = [owner, *compiled.args, *_captured_by(function)]
+        reachable = [owner, *compiled.args, *bound_values(function, with_globals=True)]
         op = Op(name, compiled=name)
         return self._enter(mode, f"torch.compile's `{name}`", _EAGER, op, reachable)
 
@@ -78,7 +79,7 @@ class Opaque:
         position = self._run.frame.position()
         self._run.blind_spot(what, position, remedy)
         self._nodes.account_until_now(position)
-        found = [item for value in reachable for item in _tensors_under(value)]
+        found = [item for value in reachable for item in _tensors_of(value)]
         tensors = list({id(tensor): tensor for tensor in found}.values())
         self._nodes.read_histories(tensors)
         versions = [version_of(tensor) for tensor in tensors]
@@ -89,7 +90,7 @@ class Opaque:
             resume(result, error)
             self._nodes.account_until_now(position, op.compiled or "")
             self._finish(call, zip(tensors, versions, strict=True))
-            self._nodes.read_histories(_tensors_under(result))
+            self._nodes.read_histories(_tensors_of(result))
             if error is not None and op.compiled:
                 self._run.events.call_failed.emit(call, error)
                 self._run.explain(Failure(error, call))
@@ -151,24 +152,15 @@ def _is_native(callee: Any) -> bool:
 
 
 def _may_run_native_code(callee: Any) -> bool:
-    if type(callee) is types.FunctionType and is_library_file(callee.__code__.co_filename):
+    if is_library_function(callee):
         return _package_of(callee) not in _TRANSPARENT
     return _is_native(callee)
 
 
-def _tensors_under(value: Any) -> list[Tensor]:
+def _tensors_of(value: Any) -> list[Tensor]:
     if issubclass(type(value), torch.jit.ScriptModule):
         return tensors_in([*value.parameters(), *value.buffers()])
-    return [item for _, item, kind in walk(value, Path("", ())) if kind is ValueKind.TENSOR]
-
-
-def _captured_by(function: Any) -> list[Any]:
-    if type(function) is not types.FunctionType:
-        return []
-    found = [function.__globals__.get(name) for name in function.__code__.co_names]
-    return found + [
-        cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()
-    ]
+    return [tensor for _, tensor in tensors_under(value)]
 
 
 def _may_take_fast_path(module: torch.nn.Module) -> bool:

@@ -7,11 +7,14 @@ from types import FrameType
 from typing import Any
 
 from ....model import Owner
-from ...program.paths import Path, ValueKind, module_attributes, submodules, value_kind
+from ...program.paths import Path, ValueKind, module_attributes, value_kind
 from ...program.user_code import is_third_party
+from ...program.walk import submodules, walk
 from ...state.names import find
 from ...state.run import Run
 from ..tracer import Leave
+
+MAX_NESTING = 64
 
 
 class Owners:
@@ -37,7 +40,7 @@ class Owners:
         known = self._known.get(id(value))
         if known is None or known[0]() is not value:
             path = self._path(value)
-            for inner, member in ((path, value), *submodules(value, path)):
+            for inner, member, _ in walk(value, path, submodules, max_depth=MAX_NESTING):
                 self._known[id(member)] = weakref.ref(member), self._owner(member, inner)
             known = self._known[id(value)]
         frame = self._run.frame

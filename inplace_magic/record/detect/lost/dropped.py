@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ....compat.frames import drops_result
 from ....compat.modes import unobserved
+from ....compat.op_table import TURNS
 from ....compat.tensors import innermost
 from ....facts import Loss, LostWrite, Write
 from ....source.expressions import callee_name, receivers
@@ -25,8 +26,6 @@ from ...state.snapshots import state_of
 from .measuring import Measuring
 from .temporaries import is_set_by_hook
 
-_RESHAPING = ("unsqueeze", "squeeze", "t", "transpose", "swapaxes", "swapdims")
-
 
 def _has_twin(name: str) -> bool:
     """`bernoulli_` and `normal_` take nothing from their tensor, so they are other ops."""
@@ -40,7 +39,7 @@ def _changes(name: str, tensor: Tensor, result: Tensor) -> bool:
     if tensor.is_meta or memory_of(tensor) is None or result.dtype != tensor.dtype:
         return False
     if result.shape != tensor.shape:
-        return name in _RESHAPING
+        return name in TURNS
     with unobserved():
         before, after = innermost(tensor), innermost(result)
         return before.shape != after.shape or not torch.equal(before, after)

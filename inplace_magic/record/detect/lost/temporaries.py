@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 
 from ....compat.frames import drops_result
+from ....compat.op_table import MAY_COPY, VIEW_ATTRIBUTES
 from ....compat.tensors import base_of, is_recomputed_by_hook, stored_behind_hook
 from ....facts import AliasLink, Loss, LostWrite, Write
 from ....source.expressions import in_place_method, keyword, receivers
@@ -38,14 +39,10 @@ from ...program.syntax import (
 from ...state.calls import Call, Target
 from ...state.memory import Memory, memory_of
 from ...state.names import find
-from ...state.ops import FALSE_COPIES
 from ...state.run import Run
 from ...state.snapshots import state_of
 from .measuring import Measuring
 
-# They give the same memory in some calls and a copy in others, so a write may be meant to carry.
-_SOMETIMES_VIEWS = FALSE_COPIES | {"__getitem__", "reshape", "reshape_as", "flatten", "ravel"}
-_VIEW_ATTRIBUTES = ("data", "real", "imag", "T", "mT")
 _INITIALISERS = torch.nn.init.__file__
 
 
@@ -65,7 +62,7 @@ def _receiver_in(part: ast.stmt, call: Call, frame: Frame) -> ast.expr | None:
         return getattr(next(ends, None), "value", None)
     if isinstance(part, ast.AugAssign) and call.from_user and end_of(part) == end:
         is_stored_back = isinstance(part.target, ast.Subscript) or (
-            isinstance(part.target, ast.Attribute) and part.target.attr not in _VIEW_ATTRIBUTES
+            isinstance(part.target, ast.Attribute) and part.target.attr not in VIEW_ATTRIBUTES
         )
         return None if is_stored_back else part.target
     if not isinstance(part, ast.Expr) or not isinstance(node := part.value, ast.Call):
@@ -172,7 +169,7 @@ class Temporaries:
         is_here = made.clock == call.position.clock
         if is_here and (op in ("clone", "__deepcopy__") or op.startswith("new_")):
             return  # nobody takes these for the tensor itself
-        if memory.exposed or not (is_here or (unused.is_last_use and op in _SOMETIMES_VIEWS)):
+        if memory.exposed or not (is_here or (unused.is_last_use and op in MAY_COPY)):
             return
         maker = next(
             (f for f in (frame, frame.parent) if f and f.code.code is made.site.code), None

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 import inspect
-import types
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,13 +21,14 @@ from ...program.position import Position
 from ...program.statements import Statement, path_of
 from ...program.syntax import FUNCTIONS, is_read_later, simple_parts, targets_of
 from ...program.tracebacks import innermost_user_place
-from ...program.user_code import is_library_file
+from ...program.user_code import is_library_function
+from ...program.walk import tensors_under, weights_in
 from ...state.memory import memory_of
 from ...state.names import best_name, find
 from ...state.run import Run
 from ...state.saves import live_node
 from ...state.snapshots import state_of
-from .rebinding import Identity, Rebinding, identity, is_weight, tensors_under
+from .rebinding import Identity, Rebinding, identity, is_weight
 
 Handler = Callable[[Rebinding, list[Tensor], Frame], None]
 
@@ -82,19 +82,15 @@ def _assigned(statement: Statement) -> Iterator[_Name]:
                 yield _Name(path, True, is_unread, isinstance(binder, FUNCTIONS))
 
 
-def _is_librarys(function: Any) -> bool:
-    if type(function) is types.FunctionType:
-        return is_library_file(function.__code__.co_filename)
-    return False
-
-
 def _handed_over(frame: Frame) -> Iterator[_Name]:
     for callee in frame.statement.callees:
         found = find(frame, callee)[1]
         if value_kind(found.value) is ValueKind.MODULE and len(found.rest) == 1:
-            if _is_librarys(inspect.getattr_static(type(found.value), str(found.rest[0][1]), None)):
+            if is_library_function(
+                inspect.getattr_static(type(found.value), str(found.rest[0][1]), None)
+            ):
                 yield _Name(Path(callee.root, callee.links[:-1]), False)
-        elif callee == Path("setattr", ()) or _is_librarys(found.value):
+        elif callee == Path("setattr", ()) or is_library_function(found.value):
             for path in frame.statement.arguments:
                 if value_kind(find(frame, path)[1].value) is ValueKind.MODULE:
                     yield _Name(path, False)
@@ -125,7 +121,7 @@ class Assignments:
 
     def _before(self, name: _Name, frame: Frame, is_trial: bool = False) -> None:
         namespace, found = find(frame, name.path)
-        under = () if found.rest else tensors_under(found.value, found.path)
+        under = () if found.rest else tensors_under(found.value, found.path, weights_in)
         is_looped = name.is_unread and not name.is_argument
         weights = [(p, t) for p, t in under if is_weight(t) or (is_looped and _is_detached(t))]
         if not weights:
@@ -147,7 +143,7 @@ class Assignments:
 
     def _after(self, before: _Before, is_trial: bool, frame: Frame) -> None:
         name, old, clock = before.name, before.weights, before.position.clock
-        now = tensors_under(find(frame, name.path)[1].value, before.path)
+        now = tensors_under(find(frame, name.path)[1].value, before.path, weights_in)
         new = [(path, tensor) for path, tensor in now if identity(tensor) not in old]
         if not new:
             self._unchanged = before
@@ -227,7 +223,9 @@ def _holds_weights(name: _Name, frame: Frame) -> bool:
     # A function's own name for a weight, as in `weight = weight * mask`, ends with the call.
     if frame.code.is_function and not (name.path.links or frame.statement.loop_depth):
         return False
-    return any(is_weight(tensor) for _, tensor in tensors_under(found.value, found.path))
+    return any(
+        is_weight(tensor) for _, tensor in tensors_under(found.value, found.path, weights_in)
+    )
 
 
 def _listen_if_weights(name: _Name, listeners: list, listener: Callable, frame: Frame) -> None:

@@ -12,11 +12,12 @@ from ...program.frames import Frame
 from ...program.paths import GRAD, is_tensor
 from ...program.position import Position
 from ...program.tracebacks import innermost_user_place
+from ...program.walk import tensors_under, weights_in
 from ...state.calls import Backward
 from ...state.memory import Memory, memory_of
 from ...state.names import find
 from ...state.run import Run
-from .rebinding import Rebinding, is_trainable, tensors_under
+from .rebinding import Rebinding, is_trainable
 
 MAX_SUSPECTS = 32
 
@@ -77,7 +78,7 @@ class MissingGradients:
             is_single = is_tensor(found.value)
             if not (is_single or type(found.value) in (list, tuple, dict)):
                 continue
-            tensors = [tensor for _, tensor in tensors_under(found.value, found.path)]
+            tensors = [tensor for _, tensor in tensors_under(found.value, found.path, weights_in)]
             wants_grad = found.rest[:1] == (GRAD,) if is_single else "grad" in statement.words
             memories = set(map(memory_of, tensors))
             for key, suspect in list(self._suspects.items()) if tensors else ():

@@ -10,16 +10,7 @@ from torch.nn import Parameter
 
 from ....facts import ReboundParameter, Symptom, Write
 from ....model import TensorState
-from ...program.paths import (
-    Access,
-    Path,
-    ValueKind,
-    children,
-    is_tensor,
-    module_attributes,
-    submodules,
-    value_kind,
-)
+from ...program.paths import Path
 from ...program.position import Position
 from ...state.memory import Memory, memory_of
 
@@ -42,21 +33,6 @@ def is_weight(tensor: Tensor) -> bool:
     if issubclass(type(tensor), Parameter) or is_trainable(tensor):
         return True
     return (memory := memory_of(tensor)) is not None and memory.got_gradient
-
-
-def tensors_under(value: Any, path: Path) -> list[tuple[Path, Tensor]]:
-    """A tensor itself, a module's parameters, or the items of a list or dict of weights."""
-    shape = value_kind(value)
-    if shape is ValueKind.MODULE:
-        return [
-            (inner.then((Access.ATTRIBUTE, name)), parameter)
-            for inner, module in ((path, value), *submodules(value, path))
-            for name, parameter in module_attributes(module).get("_parameters", {}).items()
-            if parameter is not None
-        ]
-    if shape in (ValueKind.SEQUENCE, ValueKind.DICT):
-        return [(path.then(link), item) for link, item in children(value, shape) if is_tensor(item)]
-    return [(path, value)] if shape is ValueKind.TENSOR else []
 
 
 @dataclasses.dataclass(eq=False, slots=True)

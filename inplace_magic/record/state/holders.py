@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,19 +15,10 @@ from ...compat.tensors import base_of, sparse_parts
 from ...facts import Holder, Holders, Role
 from ...model import Location, Place
 from ..program.frames import Namespace
-from ..program.paths import (
-    MISSING,
-    Access,
-    Link,
-    Path,
-    ValueKind,
-    children,
-    resolve,
-    value_kind,
-    walk,
-)
+from ..program.paths import MISSING, Access, Link, Path, ValueKind, children, resolve, value_kind
 from ..program.position import Position, Site
-from ..program.user_code import UserCode, is_library_file, location_in
+from ..program.user_code import UserCode, is_library_file, is_library_function, location_in
+from ..program.walk import bound_values, walk
 from .memory import Memory, memory_of
 from .names import Names, is_users_name, mentions
 
@@ -69,7 +59,7 @@ class _Writer:
                 self.holders.append(holder)
 
 
-class Scenes:
+class HolderSurveys:
     def __init__(self, names: Names, user_code: UserCode) -> None:
         self._names = names
         self._user_code = user_code
@@ -114,7 +104,8 @@ class Scenes:
             writer.sharings.add(sharing)
         if self._visits < MAX_VISITS:
             return is_new or writer.surveys < FIRST_SURVEYS
-        writer.add([_UNSEEN] * is_new)
+        if is_new:
+            writer.add([_UNSEEN])
         return False
 
     def _roles(self, position: Position, memory: Memory) -> dict[Location, dict[str, Role]]:
@@ -158,8 +149,9 @@ class Scenes:
                     survey.imports.add(root)
                 elif is_users_name(root):
                     self._note(survey, Holder(root, place, (namespace.token, root)), value)
-                    for hidden in _kept_by(value):
-                        self._note(survey, _UNSEEN, hidden)
+                    if not is_library_function(value):
+                        for hidden in bound_values(value):
+                            self._note(survey, _UNSEEN, hidden)
         return survey
 
     def _note(self, survey: _Survey, variable: Holder, root: Any) -> None:
@@ -178,20 +170,6 @@ class Scenes:
                     _add(survey, holder, group["params"])
             elif kind is ValueKind.TENSOR:
                 _note_tensor(survey, variable, root, path, value)
-
-
-def _kept_by(value: Any) -> list[Any]:
-    """What a closure, a generator or a class holds, where `walk` does not look."""
-    if type(value) is types.FunctionType and not is_library_file(value.__code__.co_filename):
-        cells = [cell for cell in value.__closure__ or () if _is_filled(cell)]
-        return [*(cell.cell_contents for cell in cells), *(value.__defaults__ or ())]
-    if type(value) is types.GeneratorType and not value.gi_running:
-        return [held for held in gc.get_referents(value) if type(held) is not dict]
-    return list(vars(value).values()) if type(value) is type else []
-
-
-def _is_filled(cell: types.CellType) -> bool:
-    return cell != types.CellType()
 
 
 def _memories(tensor: Tensor) -> list[Memory]:
