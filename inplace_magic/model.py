@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 NO_WRITE = "no write"  # the name of a node for a line that was meant to write
 CULPRIT_ROLES = ("written", "refused", "lost", "rebound")  # of the mark on the line at fault
@@ -269,9 +269,13 @@ class Fix:
     changed: list[str] = field(default_factory=list)  # older tensors that the failed run changed
     sources: dict[str, str] = field(default_factory=dict)  # whole texts, by cell label or file name
     failed: bool = False  # a trial showed that it is no repair
-    # Each source as it ran, with its repaired text, magics and all.
-    texts: dict[Source, str] = field(default_factory=dict, repr=False, compare=False)
+    edited: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # each an `EditedSource`
     applier: Callable[[Fix], str] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def texts(self) -> dict[Source, str]:
+        """Each source as it ran, with its repaired text, magics and all."""
+        return {edited.source: edited.text for edited in self.edited}
 
     def apply(self) -> None:
         """Write the edited files, and update the live functions, classes and module flags.

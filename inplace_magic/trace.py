@@ -17,7 +17,7 @@ from .diagnose import diagnose
 from .findings.ignoring import Ignores, load_ignores
 from .findings.report import Recording, Report
 from .findings.try_line import suggest
-from .fix.apply import allow_applying
+from .fix.apply.applying import allow_applying
 from .model import Advice, Comparison, Finding, Severity, Step
 from .options import parse_packages
 from .record.limits import Limits

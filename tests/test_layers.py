@@ -17,7 +17,7 @@ LAYERS = [
     {"timeline", "view"},
     {"record", "options"},
     {"findings"},
-    {"edits"},
+    {"rewrites"},
     {"source"},
     {"compat"},
     {"facts"},

@@ -161,14 +161,14 @@ def _add_fixes(trace: Trace, repairs: Repairs, run_seconds: float) -> None:
 
 def _apply_best(trace: Trace) -> bool:
     """False if a repair could not be written."""
-    from ..fix.apply import rewrite
+    from ..fix.apply.files import rewrite
 
     fixes = (fix for finding in trace._report.alarms or trace.findings for fix in finding.fixes)
     best = next((fix for fix in fixes if fix.verified), None)
     said = "no repair was verified, so no file was changed"
     try:
         if best is not None:
-            rewrite(best.texts)
+            rewrite(best.edited)
             said = f"repaired {' and '.join(best.sources)}: {best.description}"
     except RuntimeError as error:
         print(f"\ninplace_magic: {error}", file=sys.stderr)

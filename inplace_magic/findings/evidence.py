@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self, cast
 
-from ..edits.code import Documents
-from ..edits.document import Check, Edit
 from ..facts import Write
 from ..model import Change, Finding, Kind, Place, Severity
+from ..source.document import Documents
+from ..source.edit import Check, Edit
 from .wording import Card, Wording
 
 

@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
-from ..edits import kinds
-from ..edits.code import Documents
-from ..edits.document import Edit, Replacement, document
-from ..model import Source
+from ..model import Fix, Source
+from ..rewrites import kinds
+from ..rewrites.gate import checked
+from ..source.cell_text import split_header
+from ..source.document import Documents
+from ..source.edit import Edit, Replacement
+from ..source.edited import EditedSource
 from .evidence import Evidence
 
 _RULES = kinds.RULES
 
 
 def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
-    """Best first."""
-    seen = set()
+    """The edits for a piece of evidence, best first."""
     edits = _RULES.get(type(evidence)) or type(evidence).edits
-    for edit in map(_with_import, edits(evidence, Documents(sources))):
-        key = edit.source.filename, edit.apply(), edit.check
-        if edit.replacements and key not in seen and edit.is_python():
-            seen.add(key)
-            yield edit
-
-
-def _with_import(edit: Edit) -> Edit:
-    """The edit, with `import torch` if its new code needs that and the file lacks it."""
-    doc = document(edit.source)
-    if any(f"{doc.torch_name()}." in new for _, _, new in edit.replacements):
-        return replace(edit, replacements=(*doc.importing_torch(), *edit.replacements))
-    return edit
+    return checked(edits(evidence, Documents(sources)))
 
 
 def sure_edits(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
@@ -67,3 +56,26 @@ def _clash(one: Replacement, other: Replacement) -> bool:
     if one[0] == one[1] == other[0] == other[1]:  # only whole lines can go in any order
         return not (one[2].endswith("\n") and other[2].endswith("\n"))
     return one[0] < other[1] and other[0] < one[1]
+
+
+def fix_of(
+    edited: Iterable[EditedSource], edits: Sequence[Edit], main_file: str | None, reason: str
+) -> Fix:
+    """An unverified fix. `edited` is what `edits` made of each source."""
+    edited, sources, cell = tuple(edited), {}, ""
+    for each in edited:
+        source = each.source
+        body = sources[source.cell or source.filename] = split_header(each.text)[1]
+        cell = body if source.filename == main_file or not cell else cell
+    first, *rest = dict.fromkeys(edit.description for edit in edits)
+    description = first + "".join(f"; {text[0].lower()}{text[1:]}" for text in rest)
+    changes = " ".join(dict.fromkeys(edit.changes for edit in edits if edit.changes))
+    diff, reason = "".join(each.diff() for each in edited), f"{reason} {changes}".strip()
+    return Fix(description, diff, cell, False, reason, sources=sources, edited=edited)
+
+
+def proposal_of(edits: Sequence[Edit], main_file: str | None) -> Fix:
+    """The fix made of edits that were each made on the source as it ran, and do not overlap."""
+    sources = dict.fromkeys(edit.source for edit in edits)
+    edited = [EditedSource.by(*(e for e in edits if e.source == source)) for source in sources]
+    return fix_of(edited, edits, main_file, "Not run. `--fix` would check it.")

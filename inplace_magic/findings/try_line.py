@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from ..edits.document import Check, Edit
-from ..edits.fix import hunks, proposal_of
 from ..model import Finding, Fix, Severity
+from ..source.edit import Check, Edit
 from .evidence import evidence_of
-from .proposals import cure_for, fits, propose, sure_edits
+from .hunks import hunks
+from .proposals import cure_for, fits, proposal_of, propose, sure_edits
 from .report import Recording
 
 MAX_HUNKS = 8

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import statistics
 
-from ..edits.document import Check
 from ..facts import CallKey, ElementwiseSite, Hindrance, Obstacle
 from ..findings.report import Report
 from ..findings.wording import Wording, op_name
 from ..model import Advice, Comparison, Profile, Severity
+from ..source.edit import Check
 from ..trials.program import TrialError
 from ..trials.results import Results
 from ..trials.runner import Trials

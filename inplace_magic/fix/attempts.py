@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ..edits.document import Check, Edit
 from ..findings.evidence import TrialTerms, evidence_of
 from ..findings.proposals import propose
 from ..model import Finding, Location, Severity, Source
+from ..source.edit import Check, Edit
+from ..source.edited import EditedSource
 from ..trials.program import TrialError
 from ..trials.reference import Meant
 from .jobs import Outcome
@@ -52,9 +52,11 @@ def edits_for(finding: Finding, sources: Mapping[str, Source]) -> Iterator[Edit]
 
 
 def extended(cures: list[Cure], finding: Finding, edit: Edit) -> list[Cure]:
+    """The cures, and one more edit on top of them."""
     texts = cures[-1].texts if cures else {}
     original = next((s for s in texts if s.filename == edit.source.filename), edit.source)
-    return [*cures, Cure(finding, edit, {**texts, original: edit.apply()})]
+    edited = (texts.get(original) or EditedSource.unchanged(original)).then(edit)
+    return [*cures, Cure(finding, edit, {**texts, original: edited})]
 
 
 class Attempts:
@@ -162,7 +164,7 @@ def _meant(cures: list[Cure]) -> Meant:
 
 
 def _is_still_there(finding: Finding, edit: Edit, outcome: Outcome) -> bool:
-    """One write can spoil several saves, and a copy at one of them leaves the others."""
+    """Whether the trial shows the same fault. A copy for one saver answers only for that saver."""
     return any(
         other.kind is finding.kind
         and _is_same_line(finding.write, other.write, edit)
@@ -177,13 +179,9 @@ def _is_same_save(finding: Finding, other: Finding, edit: Edit) -> bool:
 
 
 def _is_same_line(before: Location | None, after: Location | None, edit: Edit) -> bool:
-    """The edit may have changed, shifted or moved it."""
+    """Whether `after` is the line `before`, which the edit may have changed, shifted or moved."""
     if not (before and after and before.filename == after.filename == edit.source.filename):
         return before == after
-    matcher = difflib.SequenceMatcher(None, edit.source.lines, edit.apply().split("\n"), False)
-    for tag, first, last, start, end in matcher.get_opcodes():
-        if first < before.lineno <= last and tag == "equal":
-            return after.lineno == before.lineno - first + start
-        if first < before.lineno <= last and tag == "replace":
-            return start < after.lineno <= end
+    if became := EditedSource.by(edit).became(before.lineno):
+        return after.lineno in became
     return after.source == before.source

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..edits.fix import fix_of
+from ..findings.proposals import fix_of
 from ..findings.report import Report
 from ..findings.try_line import put_on_card
 from ..model import Finding, Fix, Severity, Source
@@ -80,6 +80,6 @@ class _Search:
 
     def _fix(self, attempt: Attempt) -> Fix:
         edits = [cure.edit for cure in attempt.cures]
-        fix = fix_of(attempt.cures[-1].texts, edits, self._main.filename, attempt.reason)
+        fix = fix_of(attempt.cures[-1].texts.values(), edits, self._main.filename, attempt.reason)
         fix.verified = attempt.verified
         return fix

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from ..compat.ipython import mend_cached_lines
 from ..model import Source
-from ..source.cell_text import split_lines
+from ..source.edited import EditedSource
 from ..trials.program import Program, TrialError
-from .apply import Update, edited_imports
+from .apply.update import Update, edited_imports
 
-Texts = dict[Source, str]  # each source as it ran, with its edited text
+Texts = dict[Source, EditedSource]  # by the source as it ran
 
 
 @dataclass
@@ -28,17 +28,17 @@ class Revision:
 def revised(program: Program, texts: Texts) -> Iterator[Revision]:
     """The edited texts keep their file names."""
     cells = program.other_cells
-    edited = [Source(s.filename, s.cell, tuple(split_lines(text))) for s, text in texts.items()]
-    own = {source.filename: source for source in (program.source, *edited)}
+    results = [edited.result for edited in texts.values()]
+    own = {source.filename: source for source in (program.source, *results)}
     revision = Revision(program, cells | own)
     with contextlib.ExitStack() as undo:
-        for source, text in texts.items():
+        for source, edited in texts.items():
             undo.callback(linecache.cache.pop, source.filename, None)
             if source.filename == program.source.filename:
-                revision.program = program.edited(text)
+                revision.program = program.edited(edited.text)
                 continue
             gc.unfreeze()  # or what was alive before the seal could not be found
-            update = Update(source, text, cells)
+            update = Update(edited, cells)
             if line := update.past_line or update.built_line:
                 revision.out_of_reach = (
                     f"Line {line} of {source.file_label} ran before this cell, and a trial cannot "
@@ -48,5 +48,5 @@ def revised(program: Program, texts: Texts) -> Iterator[Revision]:
                 raise TrialError(revision.out_of_reach)
             mend_cached_lines(source.filename, update.python)
             undo.enter_context(update.for_a_while())
-            undo.enter_context(edited_imports({source.filename: text}))
+            undo.enter_context(edited_imports({source.filename: edited.text}))
         yield revision

@@ -12,7 +12,7 @@ from ..trials.program import Program
 from ..trials.runner import Trials
 from ..trials.seal import not_covered
 from .advise import add_advice
-from .apply import allow_applying
+from .apply.applying import allow_applying
 from .fixes import add_fixes
 
 MAX_NAMED = 4

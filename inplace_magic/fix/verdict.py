@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from ..edits.document import Check
+from ..source.edit import Check
 from ..trials.program import TrialError
 from ..trials.results import Results, Sketch
 

@@ -20,7 +20,7 @@ from traitlets import Bool, Enum, Float, Int, List, Unicode
 from ..compat.debugger import stop_before_write
 from ..compat.ipython import is_reloading_extension
 from ..findings.ignoring import Ignores, load_ignores
-from ..fix.apply import LineNumbers
+from ..fix.apply.line_numbers import LineNumbers
 from ..fix.search import Repairs
 from ..options import FLAGS, parse_packages
 from ..record.limits import Limits

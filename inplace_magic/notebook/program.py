@@ -9,10 +9,10 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from ..edits.uses import uses_of
 from ..model import Source
 from ..source.cell_text import split_header
 from ..source.cells import Cell, compile_cell
+from ..source.uses import uses_of
 
 
 @dataclass(frozen=True)

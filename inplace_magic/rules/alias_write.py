@@ -19,9 +19,6 @@ from typing import Self
 import torch
 
 from ..compat.op_table import GIVE_ARRAYS
-from ..edits.code import Documents
-from ..edits.document import Document, Edit, Replacement
-from ..edits.syntax import REFERENCES
 from ..findings.wording import Card, Wording, op_name
 from ..model import Kind, Place
 from ..record.program.frames import Frame
@@ -30,6 +27,9 @@ from ..record.state.calls import Call, Target
 from ..record.state.memory import ANY_KEY, HolderKey, Keeper, Memory
 from ..record.state.names import find, holder_of, mentions
 from ..record.state.run import Run
+from ..source.document import Document, Documents
+from ..source.edit import Edit, Replacement
+from ..source.expressions import REFERENCES
 from .common.shared_write import SharedWrite
 from .common.watched_names import MAX_CALLERS, Share, WatchedNames, is_by_user, part_on
 from .rule import Rule

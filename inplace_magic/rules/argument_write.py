@@ -17,11 +17,6 @@ from typing import Self
 
 import torch
 
-from ..edits import copies, unwritten
-from ..edits.code import Documents, as_guesses
-from ..edits.document import Edit
-from ..edits.sharing import WriteSafety
-from ..edits.syntax import roles_at
 from ..findings.wording import Card, Wording
 from ..model import Kind
 from ..record.program.frames import Frame
@@ -32,6 +27,12 @@ from ..record.state.calls import Call, Target, is_trainable_leaf
 from ..record.state.memory import HolderKey, Memory
 from ..record.state.names import find, holder_of
 from ..record.state.run import Run
+from ..rewrites.clone import clone_arguments
+from ..rewrites.elsewhere import sent_elsewhere
+from ..rewrites.operands import roles_at
+from ..rewrites.safety import WriteSafety
+from ..source.document import Documents
+from ..source.edit import Edit, as_guesses
 from .common.shared_write import SharedWrite
 from .common.watched_names import MAX_CALLERS, Share, WatchedNames, is_by_user, part_on
 from .rule import Rule
@@ -54,11 +55,9 @@ class ArgumentWrite(SharedWrite):
     def edits(self, code: Documents) -> Iterator[Edit]:
         write = self.write
         assert write.place is not None
-        elsewhere = unwritten.recomputed(code, write) + unwritten.cloned_first(code, write)
+        elsewhere = sent_elsewhere(code, write)
         useful = list(filter(WriteSafety(code, write, write.place).keeps_result, elsewhere))
-        cloned = list(
-            code.at(self.shared, copies.clone_arguments, roles_at(write.scene, self.shared))
-        )
+        cloned = list(code.at(self.shared, clone_arguments, roles_at(write.scene, self.shared)))
         if elsewhere and not useful:  # a function whose only effect is the write would do nothing
             cloned = as_guesses(cloned)
         return self.keeping_values(useful + cloned)

@@ -14,15 +14,16 @@ from torch.nn import Parameter
 
 from ..compat.errors import RefusalReason
 from ..compat.tensors import base_of
-from ..edits import tracking, unwritten
-from ..edits.code import Documents, as_guesses, on_purpose
-from ..edits.document import Check, Edit
-from ..edits.sharing import WriteSafety
-from ..edits.syntax import reads_attribute
 from ..findings.wording import quoted
 from ..model import Kind
 from ..record.state.history import history_of
 from ..record.state.memory import Memory
+from ..rewrites.elsewhere import arguments_cloned, sent_elsewhere
+from ..rewrites.no_grad import as_update, without_requires_grad
+from ..rewrites.safety import WriteSafety
+from ..source.document import Documents
+from ..source.edit import Check, Edit, as_guesses, on_purpose
+from ..source.expressions import reads_attribute
 from .common.refusal import Refusal, RefusalRule, RefusedCall, made_by
 
 
@@ -47,7 +48,7 @@ class LeafWrite(Refusal):
         if write.place is None:
             return
         safety = WriteSafety(code, write, write.place)
-        updates = [] if write.compiled else list(code.at(write.place, tracking.as_update, write))
+        updates = [] if write.compiled else list(code.at(write.place, as_update, write))
         if self.brings_history:
             changes = "No gradient flows back into the values that are written."
             updates = list(on_purpose(updates, Check.EVERYTHING, changes))
@@ -57,19 +58,19 @@ class LeafWrite(Refusal):
         if not is_forward:
             yield from updates
         elif self.brings_history and self.origin:
-            plain = code.at(self.origin.place, tracking.without_requires_grad)
+            plain = code.at(self.origin.place, without_requires_grad)
             changes = f"Gradients flow through {subject}, which gets no `.grad` of its own."
             yield from on_purpose(plain, Check.FIRST_LOSS, changes)
         # Only a leaf gets a `.grad`, and a module takes no plain tensor under a parameter's name.
         is_step = reads_attribute(code.doc(write.place).statement(write.place), "grad")
         is_step |= bool(updates and write.place.iterations and not is_forward)
         changes = f"The leaf {subject} keeps its values, and gradients flow through this op."
-        elsewhere = unwritten.recomputed(code, write) + unwritten.cloned_first(code, write)
+        elsewhere = sent_elsewhere(code, write)
         for edit in on_purpose(elsewhere, Check.FIRST_LOSS, changes):
             is_refused = edit.rebinds and self.is_parameter and safety.writes_a_member
             is_sure = safety.keeps_result(edit) and not (is_step or is_refused)
             yield from [edit] if is_sure else safety.as_guesses([edit])
-        arguments = unwritten.arguments_cloned(code, write)
+        arguments = arguments_cloned(code, write)
         yield from as_guesses(on_purpose(arguments, Check.FIRST_LOSS, changes))
         yield from as_guesses(updates) if self.brings_history else updates
 

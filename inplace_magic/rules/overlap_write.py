@@ -13,14 +13,14 @@ from torch import Tensor
 
 from ..compat.errors import RefusalReason
 from ..compat.op_table import EXPANDS
-from ..edits import copies
-from ..edits.code import Documents
-from ..edits.document import Document, Edit
-from ..edits.syntax import is_direct, is_on_memory, operands, roles_at
 from ..facts import AliasLink, Write
 from ..findings.wording import Wording
 from ..model import Kind, Place
 from ..record.state.memory import Memory, memory_of, overlaps_itself
+from ..rewrites.clone import clone_each
+from ..rewrites.operands import is_direct, is_on_memory, operands, roles_at
+from ..source.document import Document, Documents
+from ..source.edit import Edit
 from .common.refusal import Refusal, RefusalRule, RefusedCall, viewed_by
 
 
@@ -57,7 +57,7 @@ def _source_cloned(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
         sources = [statement.value]
     else:
         sources = operands(doc, node, roles)[1:]
-    yield from copies.clone_each(doc, [part for part in sources if is_on_memory(part, roles)])
+    yield from clone_each(doc, [part for part in sources if is_on_memory(part, roles)])
 
 
 class OverlapWriteRule(RefusalRule):

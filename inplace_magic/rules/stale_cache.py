@@ -25,8 +25,6 @@ from torch.nn.utils import parametrize
 from ..compat.modes import cached_parametrizations, in_autocast_block, is_intercepted, unobserved
 from ..compat.nodes import CAST_NODE, sequence_nr
 from ..compat.tensors import base_of
-from ..edits.code import Documents, on_purpose
-from ..edits.document import Check, Document, Edit
 from ..facts import GraphPoint, Write
 from ..findings.evidence import Evidence
 from ..findings.wording import Card, Wording, op_name, quoted
@@ -39,6 +37,8 @@ from ..record.state.memory import Memory, PastWrite, memory_of
 from ..record.state.names import find
 from ..record.state.run import Run
 from ..record.state.saves import LiveNode, ancestors, live_node
+from ..source.document import Document, Documents
+from ..source.edit import Check, Edit, on_purpose
 from .rule import Rule
 
 

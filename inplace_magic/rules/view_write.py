@@ -12,14 +12,15 @@ from typing import Self
 
 from ..compat.errors import RefusalReason, view_maker
 from ..compat.tensors import base_of, is_protected_view, version_of
-from ..edits import forms, tracking
-from ..edits.code import Documents
-from ..edits.document import Edit
 from ..facts import Write
 from ..findings.wording import Card, Wording, quoted
 from ..model import Kind, Place
 from ..record.state.calls import Call
 from ..record.state.memory import memory_of
+from ..rewrites.no_grad import as_update
+from ..rewrites.out_of_place import rows_by_index
+from ..source.document import Documents
+from ..source.edit import Edit
 from .common.refusal import Refusal, RefusalRule, RefusedCall, viewed_by
 
 _MAKERS = {
@@ -82,9 +83,9 @@ class ViewWrite(Refusal):
     def edits(self, code: Documents) -> Iterator[Edit]:
         write = self.write
         if write.place and self.origin and self.origin.op == "unbind":
-            yield from code.at(self.origin.place, forms.rows_by_index, write)
+            yield from code.at(self.origin.place, rows_by_index, write)
         elif self.maker == "no_grad" and write.is_parameter:
-            yield from code.at(write.place, tracking.as_update, write)
+            yield from code.at(write.place, as_update, write)
         yield from super().edits(code)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..compat.modes import unobserved
 from ..compat.storages import array_is_owned, is_owned
 from ..compat.tensors import is_ordinary, version_of
-from ..edits.uses import uses_of
+from ..source.uses import uses_of
 from .program import Program
 from .variables import is_array, users_names, values_under
 

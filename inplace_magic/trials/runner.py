@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import linecache
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from ..compat import sealing
 from ..compat.distributed import rank_and_world_size
 from ..model import Source
 from ..record.program.user_code import is_library_module
-from ..source.cell_text import split_lines
+from ..source.edited import EditedSource, line_as_run
 from .fork import ForkRunner, can_fork
 from .program import Program, TrialError, headline
 from .seal import Journal, RefusedEffect, landlock
@@ -31,15 +30,6 @@ def chosen_runner(name: str) -> str:
         return name
     is_spoilt = sealing.may_have_used_accelerator() or rank_and_world_size()
     return "fork" if can_fork() and not is_spoilt else "spawn"
-
-
-def _line_before_edit(source: Source, text: str, lineno: int) -> int:
-    """The user sees the text as it ran, where an edit that adds a line has not shifted the rest."""
-    matcher = difflib.SequenceMatcher(None, source.lines, split_lines(text), False)
-    for _, first, last, start, end in matcher.get_opcodes():
-        if start < lineno <= end:
-            return min(first + lineno - start, max(last, first + 1))
-    return lineno
 
 
 class Trials:
@@ -117,7 +107,7 @@ class Trials:
         label: str,
         job: Callable[..., T],
         *args: Any,
-        edited: Mapping[Source, str] | None = None,
+        edited: Mapping[Source, EditedSource] | None = None,
     ) -> T:
         """`job(program, *args)` in a fresh copy of the state before the cell.
 
@@ -151,7 +141,7 @@ class Trials:
             raise TrialError(self._explain(answer.problem, edited or {}))
         return answer.value
 
-    def _explain(self, problem: str | RefusedEffect, edited: Mapping[Source, str]) -> str:
+    def _explain(self, problem: str | RefusedEffect, edited: Mapping[Source, EditedSource]) -> str:
         if isinstance(problem, str):
             return problem
         what, filename, lineno = problem
@@ -159,7 +149,7 @@ class Trials:
             return f"The {self._noun} cannot run in a trial: it {what}."
         source = next((source for source in edited if source.filename == filename), None)
         if source is not None:
-            lineno = _line_before_edit(source, edited[source], lineno)
+            lineno = line_as_run(edited[source].origins, lineno)
         else:
             lines = linecache.getlines(filename)
             source = self._sources.get(filename) or Source(filename, None, tuple(lines))

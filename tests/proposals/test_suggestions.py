@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from inplace_magic.edits.forms import NO_OUT_OF_PLACE_FORM
+from inplace_magic.rewrites.out_of_place import NO_OUT_OF_PLACE_FORM
 
 from ..example_cells import CASES
 from ..example_cells import run as run_cells

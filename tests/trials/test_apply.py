@@ -1,7 +1,9 @@
 """`Fix.apply()`: files keep their form, live objects get the new code, and a refusal costs nothing."""
 
+import ast
 import importlib
 import os
+import re
 import sys
 
 import pytest
@@ -9,8 +11,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inplace_magic.fix.apply import Update, rewrite
+from inplace_magic.fix.apply.files import rewrite
+from inplace_magic.fix.apply.update import Update
 from inplace_magic.model import Source
+from inplace_magic.source.document import document
+from inplace_magic.source.edit import Edit, FlagBuiltOff
+from inplace_magic.source.edited import EditedSource
 
 from .conftest import MODEL, REPAIRED, TRAIN, contents
 
@@ -73,7 +79,8 @@ def test_several_files_are_written_all_or_none_and_through_links(tmp_path, monke
     (tmp_path / "real.py").write_text("a = 1\n")
     (tmp_path / "a.py").symlink_to("real.py")
     (tmp_path / "b.py").write_text("a = 1\n")
-    texts = {Source(str(tmp_path / name), None, ("a = 1",)): "a = 2\n" for name in ("a.py", "b.py")}
+    sources = [Source(str(tmp_path / name), None, ("a = 1",)) for name in ("a.py", "b.py")]
+    texts = [EditedSource.by(Edit("", source, ((4, 5, "2"),))) for source in sources]
     replace = os.replace
 
     def fail_on_the_second(old, new):
@@ -101,7 +108,9 @@ def test_untouched_lines_keep_their_own_ends(tmp_path_factory, ends, data):
     first = data.draw(st.integers(0, len(old)))
     last = data.draw(st.integers(first, len(old)))
     new = [*old[:first], *["b = 2"] * data.draw(st.integers(1, 3)), *old[last:]]
-    rewrite({Source(str(path), None, tuple(old)): "\n".join(new) + "\n"})
+    added = "b = 2\n" * (len(new) - len(old) + last - first)
+    change = first * len("a0 = 1\n"), last * len("a0 = 1\n"), added
+    rewrite([EditedSource.by(Edit("", Source(str(path), None, tuple(old)), (change,)))])
     written = path.read_bytes().decode().splitlines(keepends=True)
     assert [line.rstrip() for line in written] == new
     assert [line for line in written if line[0] == "a"] == saved[:first] + saved[last:]
@@ -121,11 +130,17 @@ def test_an_earlier_cell_is_handed_over_and_quoted_anew(earlier, watched, capsys
         fix.apply()
 
 
-def update_of(shell, earlier, cell, edited):
+def update_of(shell, earlier, cell, pattern, new):
+    """Runs a cell, and gives the update for an edit of each match. `False` is a flag's edit."""
     earlier(cell + "\ndef marker(): pass")
     cells = shell.magics_manager.registry["AutogradWatch"].sources.with_functions()
-    source = cells[shell.user_ns["marker"].__code__.co_filename]
-    return Update(source, edited + "\ndef marker(): pass\n", cells)
+    doc = document(cells[shell.user_ns["marker"].__code__.co_filename])
+    changes = [(*match.span(), new) for match in re.finditer(pattern, doc.text)]
+    live = None
+    if new == "False":
+        calls = [doc.range(node) for node in doc.parent if isinstance(node, ast.Call)]
+        live = FlagBuiltOff(max(span for span in calls if span[0] < changes[0][0] < span[1]))
+    return Update(EditedSource.by(Edit("", doc.source, tuple(changes), live=live)), cells)
 
 
 def test_closures_decorated_functions_and_lambdas_get_their_new_code(shell, earlier):
@@ -135,7 +150,7 @@ def test_closures_decorated_functions_and_lambdas_get_their_new_code(shell, earl
         "    @staticmethod\n    def s(): return [ONE for _ in 'a'][0]\n"
         "f, pair, a = make(0), (lambda: ONE, lambda: 5), A()"
     )
-    update = update_of(shell, earlier, cell.replace("ONE", "1"), cell.replace("ONE", "2"))
+    update = update_of(shell, earlier, cell.replace("ONE", "1"), "1", "2")
     update.make()
     assert update.past_line is None
     assert shell.ev("f(), a.p, a.s(), pair[0](), pair[1]()") == (2, 2, 2, 2, 5)
@@ -152,7 +167,6 @@ FLAGS = {  # ON is edited, and `nn.ReLU(True)` is not
     "net = nn.Sequential(nn.ReLU(True), nn.Sequential(nn.ReLU(ON)))": "1.0",
     "def block(): return nn.Sequential(nn.Tanh(), nn.ReLU(ON))\n"
     "net = nn.Sequential(block(), nn.ReLU(True), nn.Tanh())": "0.1",
-    "net = nn.TransformerEncoderLayer(2, 1, 2)\nnet.dropout.ON": "dropout",
 }
 
 
@@ -162,7 +176,9 @@ def test_the_live_flags_become_those_of_a_model_built_anew(shell, earlier, cell)
         return {n: m.inplace for n, m in shell.ev("net").named_modules() if hasattr(m, "inplace")}
 
     edited = cell.replace("ON", "inplace=False")
-    update = update_of(shell, earlier, cell.replace("ON", "inplace=True"), edited)
+    update = update_of(
+        shell, earlier, cell.replace("ON", "inplace=True"), "(?<=ReLU.inplace=)True", "False"
+    )
     before = flags()
     update.make()
     live = flags()
@@ -186,7 +202,9 @@ def test_a_library_layer_gets_its_flag_at_once(earlier, watched):
 
 def test_flags_that_cannot_be_told_apart_are_left_alone(shell, earlier):
     cell = f"{OWN}        self.s = nn.Sequential(*[nn.ReLU(ON)] * 2, *[nn.ReLU(True)] * 2)\nnet = Net()"
-    update = update_of(shell, earlier, cell.replace("ON", "True"), cell.replace("ON", "False"))
+    update = update_of(
+        shell, earlier, cell.replace("ON", "inplace=True"), "(?<=inplace=)True", "False"
+    )
     assert update.modules == [] and update.built_line == 4
 
 

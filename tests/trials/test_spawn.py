@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from inplace_magic.compat import sealing
+from inplace_magic.trials import runner
 from inplace_magic.trials.runner import chosen_runner
 
 from .conftest import best
@@ -108,7 +109,7 @@ def test_auto_forks_only_where_that_is_safe(monkeypatch):
         (sys, "platform", "win32"),
         (sys, "platform", "darwin"),
         (torch.cuda, "is_initialized", lambda: True),
-        (sealing, "rank_and_world_size", lambda: (0, 2)),
+        (runner, "rank_and_world_size", lambda: (0, 2)),
     ]:
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, value)

@@ -26,7 +26,7 @@ def _apply(main_file: str | None, fix: Fix) -> str:
     has_cells = any(source.cell for source in fix.texts)
     magics = running_shell().magics_manager.registry.get("AutogradWatch") if has_cells else None
     cells = magics.sources.with_functions() if magics else {}
-    updates = {s: Update(s, text, cells, repaired[s].filename) for s, text in fix.texts.items()}
+    updates = {e.source: Update(e, cells, repaired[e.source].filename) for e in fix.edited}
     earlier = {s: update for s, update in updates.items() if s.filename != main_file}
     for source, update in earlier.items():
         if source.cell and not (update.functions or update.modules or update.past_line):
@@ -34,13 +34,13 @@ def _apply(main_file: str | None, fix: Fix) -> str:
                 f"Nothing runs the code of {source.cell} any more: it has been repaired, or "
                 "defined again. Nothing was changed."
             )
-    files = {source: text for source, text in fix.texts.items() if source.cell is None}
+    files = [edited for edited in fix.edited if edited.source.cell is None]
     rewrite(files)
     for source, update in updates.items():
         update.make()
         if magics and source.cell:
             magics.sources.add(repaired[source])
-    said = [f"Saved {source.file_label}." for source in files]
+    said = [f"Saved {edited.source.file_label}." for edited in files]
     if any(update.functions for update in updates.values()):
         said.append("Your objects now run the repaired code, and keep their weights.")
     if count := sum(len(update.modules) for update in updates.values()):

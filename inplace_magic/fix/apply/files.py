@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import importlib.util
 import io
 import linecache
@@ -12,21 +11,22 @@ import shutil
 import stat
 import tempfile
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
-from ...model import Source
+from ...source.edited import EditedSource, line_as_run
 
 
-def rewrite(texts: Mapping[Source, str]) -> None:
+def rewrite(files: Sequence[EditedSource]) -> None:
     """Raises `RuntimeError`, with every file as it was, if one cannot be written."""
     with contextlib.ExitStack() as cleanup:
         staged = []
-        for source, text in texts.items():
+        for edited in files:
+            source = edited.source
             path = Path(os.path.realpath(source.filename))  # a link stays a link
             try:
                 old = path.read_bytes()
-                new = _repaired(old, source, text)
+                new = _repaired(old, edited)
                 if not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
                     raise ValueError("it is read-only")
                 staged.append((path, *(_beside(path, data, cleanup) for data in (new, old))))
@@ -40,7 +40,7 @@ def rewrite(texts: Mapping[Source, str]) -> None:
                     raise _refusal(str(path), error) from None
                 undo.callback(os.replace, original, path)
             undo.pop_all()
-    for source in texts:
+    for source in (edited.source for edited in files):
         linecache.cache.pop(source.filename, None)
         # Python would trust its compiled copy after an edit of the same size in the same second.
         with contextlib.suppress(OSError):
@@ -52,7 +52,7 @@ def _refusal(filename: str, error: Exception) -> RuntimeError:
     return RuntimeError(f"Cannot edit {filename}: {cause}. Nothing was changed.")
 
 
-def _repaired(data: bytes, source: Source, text: str) -> bytes:
+def _repaired(data: bytes, edited: EditedSource) -> bytes:
     """With the file's own encoding, byte order mark and line ends."""
     changed = ValueError("it has changed since the run, so run `--fix` again")
     try:
@@ -60,14 +60,14 @@ def _repaired(data: bytes, source: Source, text: str) -> bytes:
         saved = io.StringIO(data.decode(encoding), newline="").readlines()
     except (SyntaxError, UnicodeError):
         raise changed from None
-    old, new = [line.rstrip("\r\n") for line in saved], text.split("\n")[:-1]
-    if tuple(old) != source.lines:
+    old, new = [line.rstrip("\r\n") for line in saved], edited.lines
+    if tuple(old) != edited.source.lines:
         raise ValueError("it holds this repair already") if old == new else changed
     ends = [line[len(bare) :] for line, bare in zip(saved, old, strict=True)]
-    usual, lines = ends[0] or os.linesep, []
-    for _, first, last, start, end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-        for offset, line in enumerate(new[start:end]):
-            lines.append(line + (ends[max(min(first + offset, last - 1), 0)] or usual))
+    lines = []
+    for lineno, line in enumerate(new, 1):
+        was = min(line_as_run(edited.origins, lineno), len(ends))
+        lines.append(line + (ends[was - 1] or ends[0] or os.linesep))
     if not ends[-1]:
         lines[-1] = new[-1]
     return "".join(lines).encode(encoding)

@@ -7,44 +7,18 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import copy
 from collections.abc import Iterator
 from functools import cached_property
 from types import FunctionType
 from typing import Any
 
-from ...source.expressions import callee_name
+from ...source.document import Document
+from ...source.edit import FlagBuiltOff, FlagSetOff
+from ...source.expressions import callee_name, inplace_flag
 
 _CONTAINERS = "torch.nn.modules.container"
-_REFERENCE = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.UnaryOp, ast.USub, ast.Load)
 
 Step = tuple[int, int]  # a position in a container, and the container's length
-
-
-def flag_of(call: ast.Call) -> ast.expr | None:
-    flags = [keyword.value for keyword in call.keywords if keyword.arg == "inplace"]
-    flags += [arg for arg in call.args[-1:] if type(getattr(arg, "value", None)) is bool]
-    return flags[0] if flags else None
-
-
-def is_off(flag: ast.expr | None) -> bool:
-    return flag is None or getattr(flag, "value", None) is False
-
-
-def only_sets_flags(statement: ast.AST) -> bool:
-    """`layer.inplace = False`, or a loop that does nothing else."""
-    match statement:
-        case ast.Assign(targets=[ast.Attribute(attr="inplace")], value=ast.Constant()):
-            return True
-        case ast.For(body=body, orelse=[]) | ast.If(body=body, orelse=[]):
-            return all(map(only_sets_flags, body))
-    return False
-
-
-class _NotingFlags(ast.NodeTransformer):
-    def visit_Assign(self, node: Any) -> ast.stmt:
-        holder = ast.unparse(node.targets[0].value)
-        return ast.parse(f"__noted.append({holder})" if is_off(node.value) else "pass").body[0]
 
 
 def is_in_place(value: object) -> bool:
@@ -64,30 +38,51 @@ def _held_by(holder: object) -> Iterator[Any]:
     """Not what is inside its other submodules, which built their own."""
     for child in _children(holder):
         yield child
-        yield from _held_by(child) if _is_container(type(child)) else ()
+        if _is_container(type(child)):
+            yield from _held_by(child)
+
+
+def _is_alike(other: ast.Call, call: ast.Call) -> bool:
+    """Whether another call builds the same class of module, and in place."""
+    flag = inplace_flag(other)
+    is_off = flag is None or getattr(flag, "value", None) is False
+    return callee_name(other) == callee_name(call) and not is_off
+
+
+def _is_plain(target: ast.expr) -> bool:
+    """Whether evaluating an assignment's target calls nothing."""
+    return not any(
+        isinstance(node, ast.Call | ast.Tuple | ast.NamedExpr) for node in ast.walk(target)
+    )
+
+
+def _class_around(doc: Document, node: ast.AST) -> ast.ClassDef | None:
+    return next((above for above in doc.ancestors(node) if isinstance(above, ast.ClassDef)), None)
 
 
 class Builders:
     """The code of one text that builds modules, and the live objects that came of it."""
 
     def __init__(
-        self, tree: ast.Module, filenames: set[str], namespace: dict[str, Any], objects: list[Any]
+        self, doc: Document, filenames: set[str], namespace: dict[str, Any], objects: list[Any]
     ) -> None:
         self._filenames = filenames
         self._namespace = namespace
         self._objects = objects
-        self._parent = {c: node for node in ast.walk(tree) for c in ast.iter_child_nodes(node)}
+        self._doc = doc
+        self._parent = doc.parent
 
-    def built_by(self, call: ast.Call, unchanged: list[ast.Call]) -> list[Any]:
-        """The in-place modules from one call. None if they cannot be told from `unchanged`'s."""
+    def built_by(self, edit: FlagBuiltOff) -> list[Any]:
+        """The in-place modules from one call. Empty if they cannot be told from another call's."""
+        call = self._doc.node_at(edit.call, ast.Call)
         if (found := self._where_it_is_put(call)) is not None:
             return found
         if isinstance(caller := self._parent[call], ast.Call) and caller.func is call:
             return []  # it is built anew for each use
-        is_method = self.instances(call) is not None
+        is_method = self._class(call) is not None
         others: set[int] = set()
-        for other in unchanged:
-            if callee_name(other) == callee_name(call):
+        for other in self._parent:
+            if other is not call and isinstance(other, ast.Call) and _is_alike(other, call):
                 if (found := self._where_it_is_put(other)) is not None:
                     others.update(map(id, found))
                 elif not is_method or self._class(other) is self._class(call):
@@ -101,33 +96,32 @@ class Builders:
             if id(module) not in others
         ]
 
-    def values_of(self, reference: ast.expr) -> list[Any]:
-        """Of `self.a[0]` in each instance, or of a global's member. None of a local's."""
-        nodes = list(ast.walk(reference))
-        if not all(isinstance(node, (*_REFERENCE, ast.Store)) for node in nodes):
+    def set_off_by(self, edit: FlagSetOff) -> list[Any]:
+        """The in-place modules whose flag the new lines set, where those will not run again."""
+        statement = self._doc.node_at(edit.statement, ast.stmt)
+        if getattr(self._doc.scope_of(statement), "name", "__init__") != "__init__":
             return []
-        return self._noted_by(f"__noted.append({ast.unparse(reference)})", reference)
+        modules = self._values_of(edit.module, statement)
+        if edit.class_name is not None:
+            inner = [module for outer in modules for module in outer.modules()]
+            modules = [module for module in inner if type(module).__name__ == edit.class_name]
+        return list(filter(is_in_place, modules))
 
-    def switched_off_by(self, statement: ast.stmt) -> list[Any]:
-        """For a statement that `only_sets_flags`. None is set yet."""
-        noting = _NotingFlags().visit(copy.deepcopy(statement))
-        return list(filter(is_in_place, self._noted_by(ast.unparse(noting), statement)))
-
-    def _noted_by(self, code: str, node: ast.AST) -> list[Any]:
-        """It runs where `node` stands: among the globals, or with each instance as `self`."""
+    def _values_of(self, reference: str, node: ast.AST) -> list[Any]:
+        """What a reference gives where `node` stands: among the globals, or in each instance."""
         scopes = [dict(self._namespace)]
-        if (function := self._around(node, ast.FunctionDef)) is not None:
+        if isinstance(function := self._doc.scope_of(node), ast.FunctionDef):
             own = [argument.arg for argument in function.args.args[:1]]
             scopes = [dict.fromkeys(own, item) for item in self.instances(node) or ()]
-        noted: list[Any] = []
+        values = []
         for scope in scopes:
             with contextlib.suppress(Exception):  # a local, or it has been replaced since
-                exec(code, scope | {"__noted": noted})
-        return noted
+                values.append(eval(reference, scope))
+        return values
 
-    def instances(self, node: ast.AST) -> list[Any] | None:
+    def instances(self, node: ast.AST, doc: Document | None = None) -> list[Any] | None:
         """Of the class that a node is in. None outside a class."""
-        if (definition := self._class(node)) is None:
+        if (definition := _class_around(doc or self._doc, node)) is None:
             return None
         kinds = {
             kind
@@ -151,13 +145,7 @@ class Builders:
         return any(function.__code__.co_filename in self._filenames for function in functions)
 
     def _class(self, node: ast.AST) -> ast.ClassDef | None:
-        return self._around(node, ast.ClassDef)
-
-    def _around(self, node: ast.AST, kind: type) -> Any:
-        while node in self._parent:
-            if isinstance(node := self._parent[node], kind):
-                return node
-        return None
+        return _class_around(self._doc, node)
 
     def _where_it_is_put(self, call: ast.Call) -> list[Any] | None:
         """For `self.net = nn.Sequential(a, call)` and its kin. None if the code does not say."""
@@ -176,7 +164,7 @@ class Builders:
             target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
             if isinstance(target, ast.Tuple) and isinstance(node, ast.Tuple):
                 target = target.elts[steps.pop(0)[0] % len(target.elts)]
-            roots = self.values_of(target)
+            roots = self._values_of(ast.unparse(target), target) if _is_plain(target) else []
         if steps and not roots and not isinstance(parent, ast.Expr | ast.AugAssign):
             holders = self.instances(call)  # it is passed on, so any container of its shape counts
             roots = self._containers if holders is None else [*_all_held_by(holders)]

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import difflib
 import gc
 import sys
-import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
@@ -17,7 +13,10 @@ from typing import Any
 from ...compat.patches import patched
 from ...model import Source
 from ...source.cell_text import split_lines
-from .flags import Builders, flag_of, is_off, only_sets_flags
+from ...source.document import document
+from ...source.edit import Edit, FlagSetOff, LineMap
+from ...source.edited import EditedSource, line_as_run
+from .flags import Builders
 from .functions import new_codes
 
 
@@ -34,12 +33,13 @@ def python_of(source: Source, text: str) -> str:
 
 
 class Update:
-    """Making one changes nothing."""
+    """The changes that an edit needs in live objects. Nothing is changed until `make`."""
 
     def __init__(
-        self, source: Source, text: str, cells: Mapping[str, Source], filename: str | None = None
+        self, edited: EditedSource, cells: Mapping[str, Source], filename: str | None = None
     ) -> None:
         """`cells` are by the file names of their code. The new code bears `filename`, if given."""
+        source, text = edited.source, edited.text
         # The body of a `%%time` or `%%capture` has a name of its own.
         parts = {name: cell for name, cell in cells.items() if cell.filename == source.filename}
         parts.setdefault(source.filename, source)
@@ -61,11 +61,11 @@ class Update:
                 self.past_line = code.co_firstlineno
         namespace = live[0].__globals__ if live else _namespace_of(source)
         if namespace is not None:
-            with warnings.catch_warnings(action="ignore"):
-                trees = ast.parse(old), ast.parse(new)
-            self._follow_flags(
-                *trees, *(Builders(t, set(parts), namespace, objects) for t in trees)
-            )
+            for edit, origins in edited.steps:
+                self._follow(
+                    edit, origins, Builders(document(edit.source), set(parts), namespace, objects)
+                )
+        self.modules = list({id(module): module for module in self.modules}.values())
 
     def make(self) -> None:
         for function, code in self.functions:
@@ -84,34 +84,25 @@ class Update:
             for function, code in before:
                 function.__code__ = code
 
-    def _follow_flags(
-        self, old: ast.Module, new: ast.Module, before: Builders, after: Builders
-    ) -> None:
-        """It takes what it can follow out of the trees. The difference that is left has run."""
-        switched = dict(_switched_off(old, new))
-        unchanged = [c for c in _calls(old) if not is_off(flag_of(c)) and c not in switched]
-        modules = {call: before.built_by(call, unchanged) for call in switched}
-        for call, built in modules.items():
+    def _follow(self, edit: Edit, origins: LineMap, builders: Builders) -> None:
+        """Find the modules of an edit's live side, and note any other change to code that has run."""
+        if isinstance(edit.live, FlagSetOff):
+            self.modules += builders.set_off_by(edit.live)
+            return
+        if edit.live is not None and (built := builders.built_by(edit.live)):
             self.modules += built
-            if built:
-                call.args, call.keywords = switched[call].args, switched[call].keywords
-        blocks = [(old, new), *zip(_constructors(old), _constructors(new), strict=False)]
-        for was, now in blocks:
-            known = set(map(ast.dump, _flag_statements(was)))
-            for statement in _flag_statements(now):
-                if ast.dump(statement) not in known:
-                    self.modules += after.switched_off_by(statement)
-        self.modules = list({id(module): module for module in self.modules}.values())
-        for was, now in blocks[1:]:
-            if (line := _first_difference(was.body, now.body)) and before.instances(was):
-                self.built_line = line
-        for tree in (old, new):
-            for node in ast.walk(tree):
-                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                    node.body = []
-                elif isinstance(node, ast.Lambda):
-                    node.body = ast.Constant(None)
-        self.past_line = self.past_line or _first_difference(old.body, new.body)
+            return
+        before, after = document(edit.source), document(EditedSource.by(edit).result)
+        for (start, _, new), new_start in edit.new_starts():
+            doc, offset = (after, new_start) if new else (before, start)
+            function = doc.function_at(len(doc.text) - len(doc.text[offset:].lstrip(" \t")))
+            lineno = line_as_run(origins, before.text.count("\n", 0, start) + 1)
+            if function is None:
+                self.past_line = self.past_line or lineno
+            elif getattr(function, "name", None) == "__init__" and builders.instances(
+                function, doc
+            ):
+                self.built_line = self.built_line or lineno
 
 
 def _namespace_of(source: Source) -> dict[str, Any] | None:
@@ -120,47 +111,6 @@ def _namespace_of(source: Source) -> dict[str, Any] | None:
         return running_shell().user_global_ns
     namespaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
     return next((space for space in namespaces if space.get("__file__") == source.filename), None)
-
-
-def _calls(tree: ast.Module) -> list[ast.Call]:
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    return sorted(calls, key=lambda call: (call.lineno, call.col_offset))
-
-
-def _switched_off(old: ast.Module, new: ast.Module) -> Iterator[tuple[ast.Call, ast.Call]]:
-    alike: dict[str, tuple[list[ast.Call], ...]] = defaultdict(lambda: ([], []))
-    for side, tree in enumerate((old, new)):
-        for call in _calls(tree):
-            arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-            rest = [ast.dump(part) for part in (call.func, *arguments) if part is not flag_of(call)]
-            alike[str(rest)][side].append(call)
-    for before, after in alike.values():
-        for was, now in zip(before, after, strict=True) if len(before) == len(after) else ():
-            if not is_off(flag_of(was)) and is_off(flag_of(now)):
-                yield was, now
-
-
-def _constructors(tree: ast.Module) -> list[Any]:
-    return [n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == "__init__"]
-
-
-def _flag_statements(scope: ast.AST) -> Iterator[ast.stmt]:
-    """Also under a `with` or in a loop, but not in a function."""
-    for node in ast.iter_child_nodes(scope):
-        if isinstance(node, ast.stmt) and only_sets_flags(node):
-            yield node
-        elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield from _flag_statements(node)
-
-
-def _first_difference(old: list[ast.stmt], new: list[ast.stmt]) -> int | None:
-    """Its line in the old text. Lines that set a flag are left out."""
-    old, new = ([s for s in block if not only_sets_flags(s)] for block in (old, new))
-    was, now = (list(map(ast.dump, block)) for block in (old, new))
-    for tag, first, *_ in difflib.SequenceMatcher(None, was, now, False).get_opcodes():
-        if tag != "equal":
-            return old[min(first, len(old) - 1)].lineno if old else 1
-    return None
 
 
 def edited_imports(texts: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:

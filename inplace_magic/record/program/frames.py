@@ -18,7 +18,8 @@ from ...compat.frames import (
 from ...compat.resizing import resize_lookups
 from ...model import Owner, Source
 from .position import LibraryLine, Position, Site, function_name
-from .statements import Statement, StatementTable, statement_table
+from .statements import Statement, statement_table
+from .user_code import file_source
 
 MAX_CALL_DEPTH = 48  # deeper calls share their sites, so that recursion cannot multiply them
 MAX_LOOP_DEPTH = 22  # the compiler allows no more
@@ -63,7 +64,7 @@ class UserFunction:
     def __init__(self, code: CodeType, source: Source) -> None:
         self.code = code
         self.source = source
-        self.table = statement_table(code.co_filename) if source.lines else StatementTable("")
+        self.table = statement_table(file_source(code.co_filename) if source.lines else source)
         self.local_names = frozenset((*code.co_varnames, *code.co_cellvars, *code.co_freevars))
         self.is_function = is_function(code)
         self.is_class_body = not (self.is_function or is_top_level(code))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import linecache
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from ...model import Source
+from ...source.document import Document
 from .paths import Access, Link, Path
 
 _ADDING_METHODS = {"append", "appendleft", "add", "insert", "extend", "setdefault"}
@@ -33,7 +33,6 @@ class Statement:
     is_one_line_loop: bool = False
     is_with: bool = False
     returns: bool = False
-    discards_result: bool = False
     stores_anything: bool = False
     assigns_into: bool = False  # `a[i] = ...`, `a += ...` or `out=`
     loads: list[Path] = field(default_factory=list)
@@ -48,47 +47,45 @@ class Statement:
     kept: list[Path] = field(default_factory=list)  # a bare name that is put there
     value_end: tuple[int | None, int | None] | None = None  # of what is assigned or returned
     nodes: Sequence[ast.AST] = ()
-    blocks: tuple[ast.AST, ...] = ()  # the statements around it, outermost first
 
 
 class StatementTable:
     """Finds the statement that a line belongs to, and reads it on first use."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, doc: Document) -> None:
+        self.doc = doc
         self._nodes: dict[int, list[ast.AST]] = {}
         self._statements: dict[int, Statement] = {}
         self._lambdas: dict[int, Statement] = {}
-        self._loop_depths: dict[ast.AST, int] = {}
-        self._blocks: dict[ast.AST, tuple[ast.AST, ...]] = {}
-        self._in_class: set[ast.AST] = set()
-        try:
-            with warnings.catch_warnings(action="ignore"):  # the compiler gave them already
-                self._index(ast.parse(text).body, 0, ())
-        except (SyntaxError, ValueError):  # the file changed after it was imported
-            self._nodes.clear()
+        self._index(doc.tree.body)
 
-    def _index(self, block: list, loops: int, around: tuple[ast.AST, ...]) -> None:
+    def _index(self, block: list) -> None:
         for node in block:
             first, last = _header_lines(node)
             group = self._nodes.get(first, [])
             group.append(node)
             self._nodes.update(dict.fromkeys(range(first, last + 1), group))
-            self._loop_depths[node] = inner = loops + isinstance(node, _LOOPS)
-            self._blocks[node] = around
-            self._in_class.update(node.body if isinstance(node, ast.ClassDef) else ())
             for name in _BLOCKS:
-                depth = inner if name == "body" else loops
-                depth = 0 if isinstance(node, _SCOPES) else depth
-                self._index(getattr(node, name, []), depth, (*around, node))
+                self._index(getattr(node, name, []))
+
+    def _loop_depth(self, node: ast.AST) -> int:
+        depth = int(isinstance(node, _LOOPS))
+        for above in self.doc.ancestors(node):
+            if isinstance(above, _SCOPES):
+                break
+            if isinstance(above, _LOOPS) and node in above.body:
+                depth += 1
+            node = above
+        return depth
 
     def at(self, lineno: int) -> Statement:
         statement = self._statements.get(lineno)
         if statement is None:
             if nodes := self._nodes.get(lineno):
                 statement = _read(nodes)
-                statement.loop_depth = self._loop_depths[nodes[0]]
-                statement.nodes, statement.blocks = nodes, self._blocks[nodes[0]]
-                if nodes[0] in self._in_class and _only_defines(nodes[0]):
+                statement.loop_depth = self._loop_depth(nodes[0])
+                statement.nodes = nodes
+                if isinstance(self.doc.parent[nodes[0]], ast.ClassDef) and _only_defines(nodes[0]):
                     statement.is_special = statement.is_definition = True
             else:
                 statement = Statement(lineno, lineno, stores_anything=True)
@@ -107,11 +104,10 @@ class StatementTable:
         return self._lambdas[lineno]
 
 
-def statement_table(filename: str) -> StatementTable:
-    return _table_for("".join(linecache.getlines(filename)))
-
-
-_table_for = lru_cache(maxsize=64)(StatementTable)
+@lru_cache(maxsize=64)
+def statement_table(python: Source) -> StatementTable:
+    """The table of a text as Python compiled it, which for a cell is without its magics."""
+    return StatementTable(Document(python))
 
 
 def _header(node: ast.AST) -> list[ast.AST]:
@@ -148,7 +144,6 @@ def _read(nodes: list[ast.AST]) -> Statement:
         is_one_line_loop=isinstance(head, _LOOPS) and len(nodes) > 1,
         is_with=isinstance(head, ast.With | ast.AsyncWith),
         returns=isinstance(nodes[-1], ast.Return),
-        discards_result=isinstance(nodes[-1], ast.Expr),
     )
     mentions = _Mentions(statement)
     for node in nodes:

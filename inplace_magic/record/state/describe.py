@@ -15,7 +15,7 @@ from ...compat.nodes import in_backward
 from ...compat.tensors import base_of
 from ...facts import Holders, Saved, Write
 from ...model import GraphNode, TensorState
-from ..program.position import Site
+from ..program.position import Position, Site
 from ..program.user_code import PACKAGE_DIR, UserCode
 from .calls import SPELLINGS, Call, Target, is_trainable_leaf
 from .holders import HolderSurveys
@@ -103,6 +103,11 @@ class Describe:
         return replace(
             write, is_parameter=is_parameter, scene=self._surveys.glance(position, memory)
         )
+
+    def mentioned(self, position: Position, tensor: Tensor) -> Holders:
+        """What the statement at `position` mentions, beside this tensor."""
+        memory = memory_of(tensor)
+        return self._surveys.glance(position, memory) if memory else Holders()
 
     def writes(self, logged: tuple[LoggedWrite, ...]) -> tuple[Write, ...]:
         return tuple(replace(write, node=self.node_id(shown)) for write, shown in logged)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ...edits.code import Documents
-from ...edits.document import Check, Edit
 from ...facts import Bypass, OlderGraph, Saved, Write
 from ...findings.evidence import Evidence, TrialTerms
 from ...model import Change, ChangeKind, Place
 from ...record.state.calls import Backward
 from ...record.state.run import Run
 from ...record.state.saves import LiveNode, Save
+from ...source.document import Documents
+from ...source.edit import Check, Edit
 from .overwrite_edits import edits_for
 
 

@@ -6,13 +6,24 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ...compat.op_table import FALSE_COPIES
-from ...edits import at_save, copies, forms, loops, reorder, unwritten
-from ...edits.code import Documents, as_guesses, on_purpose
-from ...edits.document import Check, Edit
-from ...edits.sharing import Safety, WriteSafety
-from ...edits.syntax import reads_attribute
 from ...facts import Bypass, Write
 from ...model import Place
+from ...rewrites.checkpoint import passed_to_checkpoint, without_checkpoint
+from ...rewrites.clone import clone_result, saving_copies
+from ...rewrites.clone_for_saver import copied_for_saver, happens_inside
+from ...rewrites.detach import (
+    carried_state_detached,
+    detached_before_loop,
+    is_also_run_in_loop,
+    is_carried_on,
+)
+from ...rewrites.elsewhere import arguments_cloned, cloned_first, computed_anew
+from ...rewrites.move import forward_again, forward_into_loop, loop_below, write_after_backward
+from ...rewrites.out_of_place import array_out_of_place, one_call_forms
+from ...rewrites.safety import Safety, WriteSafety
+from ...source.document import Documents
+from ...source.edit import Check, Edit, as_guesses, on_purpose
+from ...source.expressions import reads_attribute
 
 if TYPE_CHECKING:
     from .overwrite import Overwrite
@@ -33,7 +44,7 @@ def edits_for(evidence: Overwrite, code: Documents) -> Iterator[Edit]:
     for edit in (_for_update if is_update else _for_value)(evidence, write, code):
         # Code that looks a name up in backward would find the new tensor there.
         yield from as_guesses([edit]) if bypass is Bypass.CAPTURED and edit.rebinds else [edit]
-    wrapped = code.at(saved.place, copies.saving_copies)
+    wrapped = code.at(saved.place, saving_copies)
     is_checked = bypass not in (Bypass.CTX, Bypass.CAPTURED, Bypass.CHECKPOINT, Bypass.HOOKS)
     is_plain = evidence.writes and not (write.compiled or write.in_transform or write.in_backward)
     # Copies would hide a step that comes before the backward whose gradients it should use.
@@ -46,22 +57,20 @@ def _for_earlier_round(stale: Overwrite, code: Documents) -> Iterator[Edit]:
     saved, backward, older = stale.saved.place, stale.backward, stale.older
     assert saved and backward and older
     docs = list(dict.fromkeys(code.doc(frame) for frame in (backward, *backward.callers)))
-    doc = next((doc for doc in docs if loops.loop_below(doc, saved, backward)), None)
-    pair = loops.loop_below(doc, saved, backward) if doc else None
-    carried = loops.carried_state_detached(code, older, backward)
+    doc = next((doc for doc in docs if loop_below(doc, saved, backward)), None)
+    pair = loop_below(doc, saved, backward) if doc else None
+    carried = carried_state_detached(code, older, backward)
     changes = "Gradients no longer flow into earlier iterations."
     carried = on_purpose(carried, Check.FIRST_LOSS, changes)
     if doc is None or pair is None:
         yield from carried
-    elif loops.is_also_run_in_loop(doc, saved, backward) and not loops.is_carried_on(
-        older, pair[1], doc
-    ):
-        detached = loops.detached_before_loop(doc, older, pair[1])
+    elif is_also_run_in_loop(doc, saved, backward) and not is_carried_on(older, pair[1], doc):
+        detached = detached_before_loop(doc, older, pair[1])
         yield from on_purpose(detached, Check.FIRST_LOSS, "No gradient flows into it any more.")
     else:
-        moved = loops.forward_into_loop(doc, older, backward)
+        moved = forward_into_loop(doc, older, backward)
         yield from on_purpose(moved, Check.FIRST_LOSS, "Each round then uses the updated values.")
-        if loops.is_carried_on(older, pair[1], doc):
+        if is_carried_on(older, pair[1], doc):
             yield from carried
     if not stale.write.is_parameter:  # a buffer that is reused for the rows of a Jacobian, say
         yield from as_guesses(_for_value(stale, stale.write, code))
@@ -73,7 +82,7 @@ def _is_in_block(change: Overwrite) -> bool:
     if saved.place is None or saved.slot == "input":
         return False
     callers = saved.place.callers[:1]
-    return saved.is_result or any(at_save.happens_inside(change.write, c) for c in callers)
+    return saved.is_result or any(happens_inside(change.write, c) for c in callers)
 
 
 def _for_recomputation(change: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
@@ -81,9 +90,9 @@ def _for_recomputation(change: Overwrite, write: Write, code: Documents) -> Iter
     saved = change.saved
     if change.bypass is Bypass.REPEATED:
         for frame in write.frames:
-            yield from code.at(frame, reorder.without_checkpoint, write.scene)
+            yield from code.at(frame, without_checkpoint, write.scene)
         return
-    yield from code.at(saved.place, reorder.passed_to_checkpoint, saved)
+    yield from code.at(saved.place, passed_to_checkpoint, saved)
     yield from _moves(change, write, code)
 
 
@@ -94,7 +103,7 @@ def _moves(evidence: Overwrite, write: Write, code: Documents) -> list[Edit]:
     moves = [
         edit
         for doc in dict.fromkeys(map(code.doc, frames))
-        for edit in reorder.write_after_backward(doc, write, frames[0])
+        for edit in write_after_backward(doc, write, frames[0])
     ]
     line = code.doc(write.place).statement(write.place) if write.place else None
     takes_gradient = not write.is_parameter and reads_attribute(line, "grad")
@@ -105,10 +114,10 @@ def _for_update(evidence: Overwrite, write: Write, code: Documents) -> Iterator[
     """Edits for weights and statistics, which have to be written where they are."""
     saved, backward = evidence.saved, evidence.backward
     yield from _moves(evidence, write, code)
-    yield from at_save.edits(code, saved, write)
+    yield from copied_for_saver(code, saved, write)
     if saved.place and write.place and backward:
         for doc in dict.fromkeys(map(code.doc, (backward, *backward.callers))):
-            again = reorder.forward_again(doc, saved.place, write.place, backward)
+            again = forward_again(doc, saved.place, write.place, backward)
             changes = "That loss is now computed with the updated weights."
             again = on_purpose(again, Check.FIRST_LOSS, changes)
             is_sure = evidence.bypass is None and evidence.would_add_to_update
@@ -119,22 +128,22 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
     """Edits for any other tensor. Those that change the least come first."""
     saved, place = evidence.saved, write.place
     if place is None:
-        yield from at_save.edits(code, saved, write)
+        yield from copied_for_saver(code, saved, write)
         return
     sharing = WriteSafety(code, write, place)
-    recomputed = unwritten.recomputed(code, write)
+    recomputed = computed_anew(code, write)
     if write.before and write.after and write.before.region != write.after.region:
         if len(evidence.writes) > 1:  # `unsqueeze` gives a view, for the next to write
             recomputed = []
     # A copy that is made before the line which saves would be saved and written too.
     is_between = saved.place is None or saved.place.clock < place.clock
-    cloned = unwritten.cloned_first(code, write) if is_between else []
+    cloned = cloned_first(code, write) if is_between else []
     # In a loop, one copy of the whole tensor for each element is too dear to come first.
     yield from sharing.labelled(recomputed + ([] if place.iterations else cloned), Safety.SURE)
     real_copies = list(_real_copy(write, place, code))
     if sharing.of_others() in (Safety.SURE, Safety.LIKELY):
         yield from sharing.sparing(real_copies)
-    copied = list(at_save.edits(code, saved, write))
+    copied = list(copied_for_saver(code, saved, write))
     yield from (edit for edit in copied if not edit.is_guess)
     yield from sharing.labelled(cloned, Safety.SURE)
     moves = _moves(evidence, write, code)
@@ -144,9 +153,9 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
         yield from sharing.labelled(recomputed, Safety.UNKNOWN)
 
     if write.op is None and not write.compiled:
-        yield from as_guesses(code.at(place, forms.array_out_of_place))
-    one_calls = code.at(place, forms.one_call_forms)
-    arguments = unwritten.arguments_cloned(code, write)
+        yield from as_guesses(code.at(place, array_out_of_place))
+    one_calls = code.at(place, one_call_forms)
+    arguments = arguments_cloned(code, write)
     yield from sharing.as_guesses([*recomputed, *cloned, *one_calls, *copied, *moves, *arguments])
     flags = [edit for edit in recomputed if not edit.rebinds]
     yield from as_guesses(sharing.sparing([*real_copies, *flags, *arguments], keeps_own=False))
@@ -158,4 +167,4 @@ def _real_copy(write: Write, place: Place, code: Documents) -> Iterator[Edit]:
         last = write.chain[-1]
         if last.place.clock < place.clock:
             text = "Make a real copy before writing"
-            yield from code.at(last.place, copies.clone_result, text, last.op)
+            yield from code.at(last.place, clone_result, text, last.op)

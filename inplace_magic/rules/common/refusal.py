@@ -9,10 +9,6 @@ from typing import ClassVar, NamedTuple, Self
 from torch import Tensor
 
 from ...compat.errors import RefusalReason, refusal_reason
-from ...edits import copies, unwritten
-from ...edits.code import Documents
-from ...edits.document import Edit
-from ...edits.sharing import Safety, WriteSafety
 from ...facts import AliasLink, Write
 from ...findings.evidence import Evidence, TrialTerms
 from ...findings.wording import Card, Wording, eager_advice, op_name, quoted
@@ -22,6 +18,11 @@ from ...record.state.calls import Target
 from ...record.state.failures import Failure
 from ...record.state.memory import memory_of, overlaps_itself
 from ...record.state.ops import NOT_WRITES
+from ...rewrites.clone import clone_result
+from ...rewrites.elsewhere import sent_elsewhere
+from ...rewrites.safety import Safety, WriteSafety
+from ...source.document import Documents
+from ...source.edit import Edit
 from ..rule import Rule
 
 
@@ -146,7 +147,7 @@ class Refusal(Evidence):
         if write.place is None:
             return
         safety = WriteSafety(code, write, write.place)
-        elsewhere = unwritten.recomputed(code, write) + unwritten.cloned_first(code, write)
+        elsewhere = sent_elsewhere(code, write)
         yield from safety.labelled(elsewhere, Safety.SURE)
         if not write.is_parameter:
             yield from safety.labelled(elsewhere, Safety.LIKELY, Safety.UNKNOWN)
@@ -160,7 +161,7 @@ class Refusal(Evidence):
         if self.origin is None:
             return []
         text = f"Give {quoted(self.subject, 'the tensor')} its own memory"
-        return list(code.at(self.origin.place, copies.clone_result, text, self.origin.op))
+        return list(code.at(self.origin.place, clone_result, text, self.origin.op))
 
 
 def made_by(target: Target | None) -> AliasLink | None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ...edits.code import on_purpose
-from ...edits.document import Check, Edit
 from ...findings.evidence import Evidence
 from ...findings.wording import Wording
 from ...model import Mark, Place, Severity
+from ...source.edit import Check, Edit, on_purpose
 
 
 @dataclass(eq=False)

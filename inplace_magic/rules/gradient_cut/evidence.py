@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
-from ...edits import forms, reorder, tracking, unwritten
-from ...edits.code import Documents, as_guesses, on_purpose
-from ...edits.document import Check, Document, Edit
-from ...edits.sharing import Safety, WriteSafety
-from ...edits.syntax import is_direct
 from ...facts import Write
 from ...findings.evidence import Evidence
 from ...findings.wording import Card, Wording, listed, quoted
 from ...model import Kind, Place
+from ...rewrites.elsewhere import cloned_first, sent_elsewhere
+from ...rewrites.no_grad import data_removed, functional_call, parameter_replaced, within
+from ...rewrites.operands import is_direct
+from ...rewrites.out_of_place import out_of_place
+from ...rewrites.safety import Safety, WriteSafety
+from ...source.document import Document, Documents
+from ...source.edit import Check, Edit, as_guesses, on_purpose
 from ...source.expressions import keyword
 
 
@@ -119,7 +121,7 @@ class GradientCut(Evidence):
         if self.cutter is Cutter.UNRECORDED:
             found = _recorded(write, place, sharing, code)
         elif self.cutter is Cutter.LOST_HOOK:
-            elsewhere = unwritten.recomputed(code, write) + unwritten.cloned_first(code, write)
+            elsewhere = sent_elsewhere(code, write)
             found = sharing.labelled(elsewhere, Safety.SURE, Safety.LIKELY)
         else:
             found = code.at(place, _collective, write)
@@ -130,14 +132,14 @@ class GradientCut(Evidence):
 def _recorded(write: Write, place: Place, sharing: WriteSafety, code: Documents) -> Iterator[Edit]:
     """Edits that let autograd record the write."""
     if not is_direct(place):
-        yield from code.at(place, reorder.functional_call)
+        yield from code.at(place, functional_call)
         return
     if write.is_parameter:  # a leaf refuses a recorded write
-        yield from code.at(place, tracking.parameter_replaced, write)
-    dropped = [e for e in code.at(place, tracking.data_removed, write) if e.replacements]
+        yield from code.at(place, parameter_replaced, write)
+    dropped = [e for e in code.at(place, data_removed, write) if e.replacements]
     if write.grad_enabled:
-        rebound = list(code.at(place, forms.out_of_place, write, True))
-        for copy in unwritten.cloned_first(code, write) if dropped else ():
+        rebound = list(code.at(place, out_of_place, write, True))
+        for copy in cloned_first(code, write) if dropped else ():
             text = f"Drop `.data`, and {copy.description[0].lower()}{copy.description[1:]}"
             rebound.append(copy.joined(dropped[0], text))
         if not (write.is_parameter and sharing.writes_a_member):
@@ -145,7 +147,7 @@ def _recorded(write: Write, place: Place, sharing: WriteSafety, code: Documents)
         yield from as_guesses(dropped) if write.is_parameter else dropped
         yield from sharing.as_guesses(rebound)
         return
-    enabled = code.at(place, tracking.within, "enable_grad", "Let autograd record this write")
+    enabled = code.at(place, within, "enable_grad", "Let autograd record this write")
     yield from as_guesses(enabled) if write.is_parameter or dropped else enabled
 
 

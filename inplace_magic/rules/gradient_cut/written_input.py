@@ -22,10 +22,7 @@ from torch import Tensor
 from ...compat.errors import is_about_unused_input
 from ...compat.frames import is_top_level
 from ...compat.tensors import base_of
-from ...edits.code import Documents, on_purpose
-from ...edits.document import Check, Document, Edit
-from ...edits.kinds.lines import copied_first, written_name, written_part
-from ...edits.syntax import parameters, scope_of
+from ...facts import Write
 from ...findings.evidence import Evidence
 from ...findings.wording import Card, Wording, quoted
 from ...model import Flag, Kind, Place
@@ -38,6 +35,11 @@ from ...record.state.memory import PastWrite, memory_of
 from ...record.state.names import find
 from ...record.state.ops import tensors_in
 from ...record.state.saves import LiveNode, ancestors, live_node
+from ...rewrites.clone import clone_first, write_to_clone
+from ...rewrites.operands import written_name
+from ...source.document import Document, Documents
+from ...source.edit import Check, Edit, on_purpose
+from ...source.expressions import parameters
 from ..rule import Rule
 
 
@@ -76,7 +78,9 @@ class WrittenInput(Evidence):
 
     def edits(self, code: Documents) -> Iterator[Edit]:
         place = self.write.place
-        found = [*code.at(place, _copy_written)] if place and not place.in_library else []
+        found = (
+            [*code.at(place, _copy_written, self.write)] if place and not place.in_library else []
+        )
         if place and not self.raised:
             for call in (place, *place.callers):
                 found += code.at(call, _copy_passed, self.write.name)
@@ -169,16 +173,12 @@ def _taken_as_input(write: Position, frame: Frame) -> set[str]:
     return read - {str(path) for path in statement.stores}
 
 
-def _copy_written(doc: Document, place: Place) -> Iterator[Edit]:
-    node, statement = doc.operation(place), doc.statement(place)
-    if node is None or statement is None:
-        return
-    written, scope = written_part(doc, node), scope_of(doc, node)
-    is_used = isinstance(scope, ast.Lambda) or not isinstance(statement, ast.Expr)
-    if written and isinstance(node, ast.Call) and is_used:
-        yield doc.edit("Write a copy", doc.call_method(written))
-    elif isinstance(target := written_name(doc, node), ast.Name) and target.id in parameters(scope):
-        yield from copied_first(doc, statement, target)
+def _copy_written(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
+    """Edits that make the writing line work on a clone."""
+    yield from write_to_clone(doc, place, write)
+    target = written_name(doc, place, write)
+    if isinstance(target, ast.Name) and target.id in parameters(doc.scope_of(target)):
+        yield from clone_first(doc, place, write)
 
 
 def _copy_passed(doc: Document, place: Place, name: str | None) -> Iterator[Edit]:

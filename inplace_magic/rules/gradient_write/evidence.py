@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ...edits.code import Documents, on_purpose
-from ...edits.document import Check, Document, Edit
-from ...edits.kinds.lines import method_of, rename_method, root_name, written_part
-from ...edits.syntax import scope_of
-from ...facts import GraphPoint, Harm
+from ...facts import GraphPoint, Harm, Write
 from ...findings.evidence import Evidence
 from ...findings.wording import Card, Wording, quoted
 from ...model import Flag, Kind, Place, Severity
-from ...source.expressions import keyword, receivers
+from ...rewrites.clone import is_result_used, write_to_clone
+from ...rewrites.operands import roles_at, written_expression, written_name
+from ...rewrites.out_of_place import out_of_place
+from ...source.document import Document, Documents
+from ...source.edit import Check, Edit, on_purpose
+from ...source.expressions import receivers, root_name
 from ..common import harm
 
 
@@ -61,36 +62,26 @@ class GradientWrite(Evidence):
         )
 
     def edits(self, code: Documents) -> Iterator[Edit]:
-        found = code.at(self.write.place, _own_copy)
+        found = code.at(self.write.place, _own_copy, self.write)
         return on_purpose(found, Check.FIRST_LOSS, "")
 
 
-_HAVE_TWINS = "add_ sub_ mul_ div_ neg_ clamp_ clip_ masked_fill_ nan_to_num_ sign_ abs_".split()
-
-
-def _own_copy(doc: Document, place: Place) -> Iterator[Edit]:
-    node, statement = doc.operation(place), doc.statement(place)
-    if node is None or statement is None:
-        return
-    written = out.value if (out := keyword(node, "out")) else written_part(doc, node)
-    scope, name = scope_of(doc, node), root_name(written) if written else None
-    if written is None or name is None:
-        return
-    is_used = isinstance(scope, ast.Lambda) or not isinstance(statement, ast.Expr | ast.AugAssign)
-    if isinstance(node, ast.Call) and is_used:
-        if method_of(node) in _HAVE_TWINS:
-            yield doc.edit(
-                "Compute it out of place", rename_method(doc, node, method_of(node)[:-1])
-            )
-        else:
-            yield doc.edit("Write a copy", doc.call_method(written))
-    elif isinstance(scope, ast.FunctionDef):
-        yield from _copied_first(doc, scope, statement, written, name)
+def _own_copy(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
+    """Edits that give the hook or the backward a gradient of its own to work on."""
+    node, name = doc.operation(place), written_name(doc, place, write)
+    if isinstance(node, ast.Call) and is_result_used(doc, node):
+        yield from out_of_place(doc, place, write)
+        yield from write_to_clone(doc, place, write)
+    elif node and name and isinstance(function := doc.scope_of(node), ast.FunctionDef):
+        written = written_expression(doc, node, roles_at(write.scene, place))
+        if written and (root := root_name(name)):
+            yield from _copied_first(doc, function, doc.statement_of(node), written, root)
 
 
 def _copied_first(
     doc: Document, function: ast.FunctionDef, statement: ast.stmt, written: ast.AST, name: str
 ) -> Iterator[Edit]:
+    """An edit that clones the gradient before the write, and sees to it that the clone is returned."""
     given, links = [argument.arg for argument in function.args.args], [*receivers(written)]
     # A module's hook gets a tuple, after the module itself.
     is_tuple = len(links) > 1 and isinstance(links[-2], ast.Subscript) and name in given[1:]

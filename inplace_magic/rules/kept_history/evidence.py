@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ...edits.code import Documents, as_guesses, on_purpose
-from ...edits.document import Check, Document, Edit
-from ...edits.kinds.lines import as_code, method_of, written_name
+from ...facts import Write
 from ...findings.evidence import Evidence, TrialTerms
 from ...findings.wording import Card, Wording, quoted
 from ...model import Flag, Kind, Place, Severity
+from ...rewrites.operands import written_name
+from ...source.document import Document, Documents
+from ...source.edit import Check, Edit, as_guesses, on_purpose
+from ...source.expressions import as_code, method_of
 
 MAX_COLUMNS = 4
 
@@ -71,7 +73,9 @@ class KeptHistory(Evidence):
             check = Check.FIRST_LOSS if self.raised else Check.LOSSES_AND_GRADIENTS
             yield from on_purpose(at_value, check, "No gradient flows through that write any more.")
             return
-        between = [*code.at(self.write.place, _past_detached)] if self.is_once_a_round else []
+        between = (
+            [*code.at(self.write.place, _past_detached, self.write)] if self.is_once_a_round else []
+        )
         between += code.at(self.raised or self.backward, _detached_after, self.outer_name)
         changes = "Gradients no longer flow into earlier rounds."
         yield from on_purpose(between, Check.FIRST_LOSS, changes)
@@ -112,9 +116,9 @@ def _may_be_tensor(node: ast.expr) -> bool:
     return any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
-def _past_detached(doc: Document, place: Place) -> Iterator[Edit]:
+def _past_detached(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     """Edits that detach the written tensor just before the write."""
-    statement, target = doc.statement(place), written_name(doc, doc.operation(place))
+    statement, target = doc.statement(place), written_name(doc, place, write)
     if statement is not None and target is not None:
         name = doc.code(target)
         line = f"{name}.detach_()" if isinstance(target, ast.Name) else f"{name} = {name}.detach()"

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...compat.errors import RefusalReason
-from ...edits.code import Documents
-from ...edits.document import Document, Edit
-from ...edits.forms import NO_OUT_OF_PLACE_FORM, OPERATORS
-from ...edits.kinds.lines import (
-    arguments,
-    code_with,
-    copied_first,
+from ...facts import Write
+from ...model import Place
+from ...rewrites.clone import clone_first
+from ...rewrites.operands import (
+    argument_code,
     first_operand,
-    is_function_call,
-    may_be_rebound,
-    method_of,
-    rename_method,
+    roles_at,
+    written_expression,
     written_name,
 )
-from ...model import Place
-from ...source.expressions import keyword
+from ...rewrites.out_of_place import out_of_place, rebinding
+from ...source.document import Document, Documents
+from ...source.edit import Edit, Replacement
+from ...source.expressions import callee_name, is_data, is_reference, keyword, method_of
 
 if TYPE_CHECKING:
     from .evidence import RefusedWrite
@@ -46,53 +45,60 @@ def edits_for(refused: RefusedWrite, code: Documents) -> Iterator[Edit]:
     if refused.batched and refused.origin and refused.origin.place.function == place.function:
         yield from code.at(refused.origin.place, _made_batched, refused)
     if reason in _CURED_OUT_OF_PLACE:
-        yield from code.at(place, _out_of_place)
+        yield from code.at(place, _out_of_place, refused.write)
     if reason is RefusalReason.DTYPE:
         yield from code.at(place, _converted, refused)
     elif reason is RefusalReason.RESIZE_GRADIENT:
-        yield from code.at(place, _reshaped)
+        yield from code.at(place, _reshaped, refused.write)
     elif reason is RefusalReason.CAPTURED:
-        yield from code.at(place, _on_own_copy)
+        # Only a variable's copy can serve: a member is there to be read outside.
+        if isinstance(written_name(code.doc(place), place, refused.write), ast.Name):
+            yield from code.at(place, clone_first, refused.write)
 
 
-def _kept_as(doc: Document, statement: ast.stmt, target: ast.AST, value: str) -> Iterator[Edit]:
-    if may_be_rebound(doc, statement, target):
-        line = f"{doc.code(target)} = {value}"
-        yield doc.edit("Compute it out of place", doc.replace(statement, line))
-
-
-def _out_of_place(doc: Document, place: Place) -> Iterator[Edit]:
-    node, statement = doc.operation(place), doc.statement(place)
-    if isinstance(node, ast.AugAssign) and type(node.op) in OPERATORS:
-        value = f"{doc.code(node.target)} {OPERATORS[type(node.op)]} {doc.atom(node.value)}"
-        yield from _kept_as(doc, node, node.target, value)
-    if not isinstance(node, ast.Call) or statement is None:
+def _out_of_place(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
+    """Edits that compute the result anew. Here another dtype is what is wanted."""
+    call, statement = doc.operation(place), doc.statement(place)
+    if isinstance(call, ast.Call) and method_of(call) == "requires_grad_":
+        tensor = first_operand(doc, call, roles_at(write.scene, place)) or call
+        yield from _with_result_kept(
+            doc, place, write, "Compute it out of place", doc.call_method(tensor, "detach")
+        )
         return
-    target: ast.AST
-    if out := keyword(node, "out"):
-        change, target = doc.drop_keyword(node, out), out.value
-        if isinstance(statement, ast.Expr) and isinstance(target, ast.Subscript):
-            line = f"{doc.code(target)} = {code_with(doc, statement, change)}"
+    out = keyword(call, "out")
+    if isinstance(call, ast.Call) and out and isinstance(out.value, ast.Subscript):
+        if isinstance(statement, ast.Expr):
+            line = (
+                f"{doc.code(out.value)} = {doc.code_with(statement, doc.drop_keyword(call, out))}"
+            )
             yield doc.edit("Assign the result", doc.replace(statement, line))
-    elif (name := method_of(node)).endswith("_") and name not in NO_OUT_OF_PLACE_FORM:
-        change = rename_method(doc, node, name[:-1])
-        target = first_operand(doc, node) or node
-        if name == "requires_grad_":
-            change = doc.call_method(target, "detach")
-        while isinstance(target, ast.Call) and method_of(target).endswith("_"):
-            target = target.func.value  # type: ignore[attr-defined]
-    else:
-        return
-    if isinstance(statement, ast.Expr):
-        yield from _kept_as(doc, statement, target, code_with(doc, statement, change))
-    else:
-        yield doc.edit("Compute it out of place", change)
+    yield from out_of_place(doc, place, replace(write, promotes=False))
+
+
+def _with_result_kept(
+    doc: Document, place: Place, write: Write, text: str, change: Replacement
+) -> Iterator[Edit]:
+    """An edit that makes a call give a new tensor, which takes the written name if nothing uses it."""
+    statement = doc.statement(place)
+    if not isinstance(statement, ast.Expr):
+        yield doc.edit(text, change)
+    elif target := _whole_target(doc, place, write):
+        line = f"{doc.code(target)} = {doc.code_with(statement, change)}"
+        yield rebinding(doc, text, statement, doc.replace(statement, line))
+
+
+def _whole_target(doc: Document, place: Place, write: Write) -> ast.AST | None:
+    """The variable or attribute that is written, if the write is to all of it."""
+    written = written_expression(doc, doc.operation(place), roles_at(write.scene, place))
+    return written if written and is_reference(written) and not is_data(written) else None
 
 
 def _converted(doc: Document, place: Place, refused: RefusedWrite) -> Iterator[Edit]:
     node, statement, have = doc.operation(place), doc.statement(place), refused.write.after
     wanted = refused.wanted or next((state.dtype for state in refused.operands[::-1]), None)
-    if (target := written_name(doc, node)) is None or not (statement and have and wanted):
+    if (target := written_name(doc, place, refused.write)) is None or not (
+        statement and have and wanted
+    ):
         return
     name = doc.code(target)
     if "float" in have.dtype and "complex" not in wanted and not refused.wanted:
@@ -100,34 +106,24 @@ def _converted(doc: Document, place: Place, refused: RefusedWrite) -> Iterator[E
         if value := statement.value if isinstance(statement, ast.Assign) and not value else value:
             change = doc.replace(value, f"{doc.atom(value)}.to({name}.dtype)")
             yield doc.edit(f"Convert the values to {have.dtype}", change)
-    elif may_be_rebound(doc, statement, target):
+    elif not is_data(target):
         line = f"{name} = {name}.to({doc.torch_name()}.{wanted})"
         yield doc.edit(f"Convert `{name}` to {wanted} first", doc.insert_before(statement, line))
 
 
-def _reshaped(doc: Document, place: Place) -> Iterator[Edit]:
-    node, statement = doc.operation(place), doc.statement(place)
-    if isinstance(node, ast.Call) and statement and method_of(node).startswith("resize_"):
-        change = rename_method(doc, node, method_of(node)[:-1].replace("resize", "reshape"))
-        if isinstance(statement, ast.Expr) and (target := first_operand(doc, node)):
-            yield from _kept_as(doc, statement, target, code_with(doc, statement, change))
-        else:
-            yield doc.edit("Reshape it", change)
-
-
-def _on_own_copy(doc: Document, place: Place) -> Iterator[Edit]:
-    """Only an argument's copy is sure to serve: a captured variable is there to be read outside."""
-    statement, target = doc.statement(place), written_name(doc, doc.operation(place))
-    if statement and isinstance(target, ast.Name):
-        yield from copied_first(doc, statement, target)
+def _reshaped(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
+    call = doc.operation(place)
+    if isinstance(call, ast.Call) and method_of(call).startswith("resize_"):
+        change = doc.rename_method(call, method_of(call)[:-1].replace("resize", "reshape"))
+        yield from _with_result_kept(doc, place, write, "Reshape it", change)
 
 
 def _made_batched(doc: Document, place: Place, refused: RefusedWrite) -> Iterator[Edit]:
     call, have = doc.operation(place), refused.write.after
-    if not (isinstance(call, ast.Call) and is_function_call(doc, call) and have):
+    if not (isinstance(call, ast.Call) and have and refused.origin):
         return
-    if (factory := method_of(call)) in _FACTORIES:
-        parts = [arguments(doc, call)]
+    if (factory := refused.origin.op) in _FACTORIES and callee_name(call) == factory:
+        parts = [argument_code(doc, call)]
         if have.dtype != refused.operands[0].dtype and not keyword(call, "dtype"):
             parts.append(f"dtype={doc.torch_name()}.{have.dtype}")
         code = f"{refused.batched}.new_{factory}({', '.join(parts)})"

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ...compat.errors import RefusalReason
-from ...edits.code import Documents, on_purpose
-from ...edits.document import Check, Edit
 from ...facts import AliasLink
 from ...findings.evidence import Evidence
 from ...findings.wording import Card, Wording, op_name, quoted
 from ...model import Flag, Kind, Severity, TensorState
+from ...source.document import Documents
+from ...source.edit import Check, Edit, on_purpose
 from .edits import edits_for
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
-from ...edits.document import Check, Edit
 from ...facts import Write
 from ...findings.evidence import TrialTerms
 from ...findings.wording import Card, Wording, eager_advice, quoted
 from ...model import Kind, Severity
+from ...source.edit import Check, Edit
 from ..common.overwrite import Overwrite
 from ..common.reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
 

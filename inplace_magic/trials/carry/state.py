@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from ...compat.modes import hidden_from_modes
-from ...edits.uses import uses_of
 from ...record.program.user_code import is_users_module
+from ...source.uses import uses_of
 from ..program import Program, TrialError, headline
 from ..seal import Journal
 from ..variables import users_names

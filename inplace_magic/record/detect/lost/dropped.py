@@ -94,6 +94,7 @@ class DroppedResults:
                 name,
                 str(found.path),
                 before=state,
+                scene=self._run.describe.mentioned(position, tensor),
                 is_parameter=tensor.requires_grad and state.is_leaf is True,
                 grad_enabled=torch.is_grad_enabled(),
             )

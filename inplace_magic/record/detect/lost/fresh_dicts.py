@@ -9,10 +9,11 @@ from functools import partial
 from torch.nn import Module
 
 from ....facts import Loss, LostWrite, Write
+from ....source.expressions import targets_of
 from ...program.frames import Frame
 from ...program.paths import Access, Path, ValueKind, is_tensor, value_kind
 from ...program.statements import path_of
-from ...program.syntax import simple_parts, targets_of
+from ...program.syntax import simple_parts
 from ...state.names import find
 from ...state.run import Run
 from ...state.snapshots import state_of

@@ -69,7 +69,7 @@ class Measuring:
     ) -> None:
         run, site = self._run, call.position.site
         key = "lost", site.location
-        block = site.statement.blocks[-1:]
+        block = [run.frame.code.table.doc.parent[node] for node in site.statement.nodes[:1]]
         if block and isinstance(block[0], ast.Try) and block[0].handlers:
             if len(block[0].body) <= 2 and block[0].body[0] in site.statement.nodes:
                 return  # it asks only whether the op raises

@@ -14,7 +14,8 @@ from ....compat.frames import drops_result
 from ....compat.op_table import MAY_COPY, VIEW_ATTRIBUTES
 from ....compat.tensors import base_of, is_recomputed_by_hook, stored_behind_hook
 from ....facts import AliasLink, Loss, LostWrite, Write
-from ....source.expressions import in_place_method, keyword, receivers
+from ....source.expressions import in_place_method, keyword, receivers, targets_of
+from ....source.liveness import Liveness, liveness
 from ...program.frames import Frame
 from ...program.paths import (
     Access,
@@ -26,16 +27,7 @@ from ...program.paths import (
     value_kind,
 )
 from ...program.position import Position
-from ...program.syntax import (
-    end_of,
-    function_around,
-    is_read_later,
-    leading_path,
-    running_end,
-    running_expression,
-    simple_parts,
-    targets_of,
-)
+from ...program.syntax import end_of, leading_path, running_end, running_expression, simple_parts
 from ...state.calls import Call, Target
 from ...state.memory import Memory, memory_of
 from ...state.names import find
@@ -86,11 +78,13 @@ def _unused(call: Call, frame: Frame) -> _Unused | None:
     statement = frame.statement
     for part in simple_parts(statement):
         if (receiver := _receiver_in(part, call, frame)) is not None:
-            root, function = [*receivers(receiver)][-1], function_around(statement)
+            root = [*receivers(receiver)][-1]
             if not isinstance(root, ast.Name) or (path := leading_path(receiver)) is None:
                 return None
-            is_local = function is not None and root.id in frame.code.local_names
-            is_last = is_local and not is_read_later(statement, root.id, function)  # type: ignore[arg-type]
+            is_local = frame.code.is_function and root.id in frame.code.local_names
+            is_last = is_local and (
+                liveness(frame.code.table.doc, part, root.id, past_writes=True) is Liveness.GONE
+            )
             if is_last or receiver is not root:
                 return _Unused(receiver, path, isinstance(part, ast.Expr), is_last)
     return None
@@ -222,6 +216,7 @@ class Temporaries:
         write = Write(
             call.position.place(),
             call.spelling,
+            scene=run.describe.mentioned(call.position, target.tensor),
             is_parameter=bool(state and state.requires_grad and state.is_leaf),
             node=run.describe.node_id(target.shown),
             grad_enabled=torch.is_grad_enabled() or not call.from_user,  # `init` turns it off

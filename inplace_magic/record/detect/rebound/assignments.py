@@ -15,11 +15,14 @@ from ....compat.errors import is_about_rejected_parameter
 from ....compat.tensors import base_of
 from ....facts import Symptom
 from ....model import TensorState
+from ....source.document import Document
+from ....source.expressions import targets_of
+from ....source.liveness import Liveness, binder_of, liveness
 from ...program.frames import Frame
 from ...program.paths import Access, Path, ValueKind, grad_of, value_kind
 from ...program.position import Position
 from ...program.statements import Statement, path_of
-from ...program.syntax import FUNCTIONS, is_read_later, simple_parts, targets_of
+from ...program.syntax import simple_parts
 from ...program.tracebacks import innermost_user_place
 from ...program.user_code import is_library_function
 from ...program.walk import tensors_under, weights_in
@@ -54,19 +57,7 @@ class _Before(NamedTuple):
     grad_enabled: bool
 
 
-def _binder(statement: Statement, name: str) -> ast.AST | None:
-    """The loop or function that gives `name` its value."""
-    for block in reversed(statement.blocks):
-        if isinstance(block, FUNCTIONS):
-            names = [n.arg for n in ast.walk(block.args) if isinstance(n, ast.arg)]
-            return block if name in names else None
-        if isinstance(block, ast.For):
-            if any(getattr(node, "id", None) == name for node in ast.walk(block.target)):
-                return block
-    return None
-
-
-def _assigned(statement: Statement) -> Iterator[_Name]:
+def _assigned(doc: Document, statement: Statement) -> Iterator[_Name]:
     for part in simple_parts(statement):
         for target in () if isinstance(part, ast.AugAssign) else targets_of(part):
             if (path := path_of(target)) is None:
@@ -77,9 +68,13 @@ def _assigned(statement: Statement) -> Iterator[_Name]:
             if path.links:
                 yield _Name(path, True)
             elif not path_of(part.value):  # type: ignore[attr-defined]  # not a mere second name
-                binder = _binder(statement, path.root)
-                is_unread = binder is not None and not is_read_later(statement, path.root, binder)
-                yield _Name(path, True, is_unread, isinstance(binder, FUNCTIONS))
+                binder = binder_of(doc, part, path.root)
+                is_unread = binder is not None and (
+                    liveness(doc, part, path.root, within=binder, past_writes=True) is Liveness.GONE
+                )
+                yield _Name(
+                    path, True, is_unread, binder is not None and not isinstance(binder, ast.For)
+                )
 
 
 def _handed_over(frame: Frame) -> Iterator[_Name]:
@@ -108,7 +103,7 @@ class Assignments:
     def _on_site_found(self, frame: Frame) -> None:
         """A statement gets a listener if its syntax or its first run shows it may move weights."""
         statement, listeners = frame.statement, frame.site.listeners
-        for name in (*_assigned(statement), *_handed_over(frame)):
+        for name in (*_assigned(frame.code.table.doc, statement), *_handed_over(frame)):
             listener = partial(self._before, name)
             if not name.is_assigned:
                 self._before(name, frame, is_trial=True)

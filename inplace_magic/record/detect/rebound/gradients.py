@@ -129,8 +129,8 @@ class MissingGradients:
         alike = [
             str(other.rebinding.path)
             for other in self._suspects.values()
-            if other.rebinding.position.site.statement.blocks == site.statement.blocks
-            and other.rebinding.position.site.code is site.code
+            if other.rebinding.position.site.code is site.code
+            and other.rebinding.position.site.statement.loop_depth == site.statement.loop_depth
         ]
         names = tuple(dict.fromkeys((str(rebinding.path), *alike)))
         run.report(

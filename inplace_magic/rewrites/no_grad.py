@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from ..facts import Write
 from ..model import Place
-from ..source.expressions import in_place_method, keyword
-from .document import Document, Edit
-from .syntax import chain, dropping_data, is_data, is_direct, roles_at
+from ..source.document import Document
+from ..source.edit import Edit
+from ..source.expressions import chain, in_place_method, is_data, keyword
+from .operands import dropping_data, is_direct, roles_at
 
 
 def within(
@@ -81,3 +82,24 @@ def data_removed(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     if (statement := doc.statement(place)) is not None:
         changes = dropping_data(doc, statement, roles_at(write.scene, place))
         yield doc.edit("Drop `.data`, so that autograd records the write", *changes)
+
+
+def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
+    """`net.load_state_dict(w); net(x)` becomes `functional_call(net, w, (x,))`."""
+    call, statement = doc.operation(load), doc.statement(load)
+    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.args):
+        return
+    lines = statement and doc.lines_of(statement)
+    if call.func.attr != "load_state_dict" or not lines or statement is None:
+        return
+    module, weights = doc.code(call.func.value), doc.code(call.args[0])
+    changes = []
+    for use in ast.walk(doc.parent[statement]):
+        is_later_call = isinstance(use, ast.Call) and use.lineno > call.lineno and not use.keywords
+        if isinstance(use, ast.Call) and is_later_call and doc.code(use.func) == module:
+            inputs = ", ".join(map(doc.code, use.args)) + "," * (len(use.args) == 1)
+            code = f"{doc.torch_name()}.func.functional_call({module}, {weights}, ({inputs}))"
+            changes.append(doc.replace(use, code))
+    if changes:
+        text = f"Call `{module}` with these weights through `functional_call`"
+        yield doc.edit(text, (*lines, ""), *changes)

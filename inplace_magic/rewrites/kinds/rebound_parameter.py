@@ -7,13 +7,18 @@ from collections.abc import Iterator
 
 from ...facts import ReboundParameter, Symptom
 from ...model import Place
-from ...source.expressions import receivers
-from ..code import Documents, on_purpose
-from ..document import Check, Document, Edit, Replacement
-from ..forms import OPERATORS
-from ..reorder import move
-from ..syntax import reads_attribute
-from .lines import as_code, as_lines, mentions, method_of, root_name
+from ...source.document import Document, Documents
+from ...source.edit import Check, Edit, Replacement, on_purpose
+from ...source.expressions import (
+    as_code,
+    has_name,
+    method_of,
+    reads_attribute,
+    receivers,
+    root_name,
+)
+from ..move import moving
+from ..out_of_place import OPERATORS
 
 
 def edits(rebound: ReboundParameter, code: Documents) -> Iterator[Edit]:
@@ -37,7 +42,7 @@ def _rewrites(
         names = rebound.write.name or "", *rebound.holders
         is_kept = len(names) > 1 and all(map(str.isidentifier, names))
         is_kept = is_kept or any(_keeps(node, name) for node in nodes)
-        is_zeroed = any(_zeroes(node) and mentions(node, name) for node in nodes)
+        is_zeroed = any(_zeroes(node) and has_name(node, name) for node in nodes)
         has_optimizer = any(method_of(node) == "step" for node in nodes)
         if fits and is_whole and (is_zeroed or has_optimizer or not is_kept):
             yield from _in_place(
@@ -69,7 +74,7 @@ def _alike(doc: Document, statement: ast.stmt, rebound: ReboundParameter) -> lis
         if other is statement
         or (
             (name := ast.unparse(other.targets[0])) in rebound.untrained
-            and mentions(other.value, name.partition(".")[0])
+            and has_name(other.value, name.partition(".")[0])
         )
     ]
 
@@ -90,7 +95,7 @@ def _resets(node: ast.AST, name: str | None) -> bool:
     is_cleared = isinstance(node, ast.Attribute) and node.attr == "grad"
     is_cleared = is_cleared and isinstance(node.ctx, ast.Store)  # type: ignore[attr-defined]
     return method_of(node) == "zero_grad" or (
-        (is_cleared or _zeroes(node)) and mentions(node, name)
+        (is_cleared or _zeroes(node)) and has_name(node, name)
     )
 
 
@@ -132,7 +137,7 @@ def _in_place(
         # The old tensor keeps its gradient, and the next backward would add to it.
         for target, _ in pairs if resets else ():
             lines.append(f"{doc.code(target)}.grad = None")
-        found = list(as_lines(doc, statement, lines, no_grad=rebound.write.grad_enabled))
+        found = list(doc.as_lines(statement, lines, no_grad=rebound.write.grad_enabled))
         if not (pairs and found):
             return
         changes += found
@@ -161,13 +166,13 @@ def _optimizer_informed(
         if isinstance(other, ast.Assign) and ast.unparse(other.targets[0]) == optimizer
     ]
     own = doc.lines_of(statement)
-    if built and own and mentions(built[-1].value, root):
+    if built and own and has_name(built[-1].value, root):
         # A scheduler goes with its optimizer.
-        users = [s for s in earlier[earlier.index(built[-1]) :] if mentions(s, optimizer)]
+        users = [s for s in earlier[earlier.index(built[-1]) :] if has_name(s, optimizer)]
         spans = [span for user in users if (span := doc.lines_of(user))]
         if len(spans) == len(users) and all(isinstance(user, ast.Assign) for user in users):
             moved = "".join(doc.text[start:end] for start, end in spans)
-            yield move(
+            yield moving(
                 doc,
                 f"Build `{optimizer}` after line {statement.end_lineno}, and not on line "
                 f"{built[-1].lineno}",

@@ -8,22 +8,10 @@ from functools import partial
 
 from ...compat.op_table import CASTS, RESHAPES, VIEWS
 from ...facts import Loss, LostWrite
-from ...source.expressions import keyword, receivers
-from ..code import Documents, on_purpose
-from ..document import Check, Document, Edit
-from ..syntax import is_data
-from .lines import (
-    arguments,
-    as_lines,
-    code_with,
-    first_operand,
-    is_function_call,
-    may_be_rebound,
-    mentions,
-    method_of,
-    rename_method,
-    unused_name,
-)
+from ...source.document import Document, Documents
+from ...source.edit import Check, Edit, on_purpose
+from ...source.expressions import has_name, is_data, is_reference, keyword, method_of, receivers
+from ..operands import Roles, argument_code, first_operand, is_function_call, roles_at
 
 _ARITHMETIC = "add sub mul div pow neg clamp clip lerp masked_fill addcmul addcdiv".split()
 _FLAGGED = "relu relu6 leaky_relu elu selu celu silu mish hardtanh hardswish dropout".split()
@@ -35,11 +23,15 @@ def edits(lost: LostWrite, code: Documents) -> Iterator[Edit]:
         yield from on_purpose(rewrite(doc, statement, lost), Check.NOTHING, "")
 
 
+def _roles(lost: LostWrite) -> Roles:
+    return roles_at(lost.write.scene, lost.write.place) if lost.write.place else {}
+
+
 def _instead(
     doc: Document, statement: ast.stmt, lost: LostWrite, text: str, *lines: str
 ) -> Iterator[Edit]:
     is_refused = lost.write.is_parameter and lost.write.grad_enabled
-    for change in as_lines(doc, statement, lines, is_refused and not _is_detached(lines[-1])):
+    for change in doc.as_lines(statement, lines, is_refused and not _is_detached(lines[-1])):
         yield doc.edit(text, change)
 
 
@@ -78,7 +70,7 @@ def _written_back(doc: Document, copy: ast.AST, lost: LostWrite, value: str) -> 
     """The statement that puts `value` where the copy was taken from."""
     if isinstance(copy, ast.Subscript):
         return f"{doc.code(copy)} = {value}" if _is_view(copy.value, lost.subject) else None
-    source = first_operand(doc, copy) if isinstance(copy, ast.Call) else None
+    source = first_operand(doc, copy, _roles(lost)) if isinstance(copy, ast.Call) else None
     op = lost.copy and lost.copy.op
     if (
         source is None
@@ -103,8 +95,8 @@ def _one_index(
             if is_plain and not isinstance(copy.slice, ast.Tuple):
                 rest = rest if isinstance(first, ast.Slice) else [first, *rest]
                 index = ", ".join(map(doc.code, (copy.slice, *rest)))
-                return code_with(
-                    doc, statement, doc.replace(outer, f"{doc.code(copy.value)}[{index}]")
+                return doc.code_with(
+                    statement, doc.replace(outer, f"{doc.code(copy.value)}[{index}]")
                 )
     call = doc.parent.get(outer)
     if isinstance(statement, ast.Expr) and call is statement.value and isinstance(call, ast.Call):
@@ -113,9 +105,9 @@ def _one_index(
     return None
 
 
-def _returns_the_copy(doc: Document, node: ast.AST, copy: ast.AST) -> bool:
+def _returns_the_copy(doc: Document, node: ast.AST, copy: ast.AST, lost: LostWrite) -> bool:
     while isinstance(node, ast.Call) and node is not copy and method_of(node).endswith("_"):
-        node = first_operand(doc, node) or node.func
+        node = first_operand(doc, node, _roles(lost)) or node.func
     return node is copy
 
 
@@ -130,15 +122,15 @@ def _through_copy(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterat
     if statement not in doc.ancestors(copy):
         yield from _named_copy(doc, statement, copy, lost, text)
     elif isinstance(copy, ast.Call) and method_of(copy) in _ARITHMETIC:
-        line = code_with(doc, statement, rename_method(doc, copy, method_of(copy) + "_"))
+        line = doc.code_with(statement, doc.rename_method(copy, method_of(copy) + "_"))
         yield from instead(f"Make `{method_of(copy)}` in place too", line)
     elif isinstance(copy, ast.Subscript) and (line := _one_index(doc, statement, copy, lost)):
         yield from instead("Assign with one index", line)
-    elif isinstance(statement, ast.Expr) and _returns_the_copy(doc, statement.value, copy):
+    elif isinstance(statement, ast.Expr) and _returns_the_copy(doc, statement.value, copy, lost):
         if line := _written_back(doc, copy, lost, doc.code(statement.value)):
             yield from instead(text, line)
-    elif line := _written_back(doc, copy, lost, part := unused_name(doc, "part")):
-        write = code_with(doc, statement, doc.replace(copy, part))
+    elif line := _written_back(doc, copy, lost, part := doc.unused_name("part")):
+        write = doc.code_with(statement, doc.replace(copy, part))
         yield from instead(text, f"{part} = {doc.code(copy)}", write, line)
 
 
@@ -146,8 +138,8 @@ def _named_copy(
     doc: Document, statement: ast.stmt, copy: ast.AST, lost: LostWrite, text: str
 ) -> Iterator[Edit]:
     match doc.parent[copy]:
-        case ast.Assign(targets=[ast.Name(id=name)]) as made if mentions(statement, name):
-            last = [other for other in doc.block_of(made) if mentions(other, name)][-1]
+        case ast.Assign(targets=[ast.Name(id=name)]) as made if has_name(statement, name):
+            last = [other for other in doc.block_of(made) if has_name(other, name)][-1]
             is_refused = lost.write.is_parameter and lost.write.grad_enabled
             if line := _written_back(doc, copy, lost, name):
                 line = f"with {doc.torch_name()}.no_grad(): {line}" if is_refused else line
@@ -161,16 +153,16 @@ def _through_attribute(doc: Document, statement: ast.stmt, lost: LostWrite) -> I
         return
     if lost.stored_as != attribute:
         stored = f"{doc.code(node.value)}.{lost.stored_as}"
-        line = code_with(doc, statement, doc.replace(node, stored))
-        for change in as_lines(
-            doc, statement, [line], lost.write.grad_enabled and not is_data(doc.parent[node])
+        line = doc.code_with(statement, doc.replace(node, stored))
+        for change in doc.as_lines(
+            statement, [line], lost.write.grad_enabled and not is_data(doc.parent[node])
         ):
             yield doc.edit(f"Write `{stored}`, from which it is computed", change)
         return
-    name, values = doc.code(node), unused_name(doc, "values")
-    write = code_with(doc, statement, doc.replace(node, values))
+    name, values = doc.code(node), doc.unused_name("values")
+    write = doc.code_with(statement, doc.replace(node, values))
     lines = f"{values} = {name}.detach().clone()", write, f"{name} = {values}"
-    for change in as_lines(doc, statement, lines):
+    for change in doc.as_lines(statement, lines):
         yield doc.edit(f"Change a copy, and assign it to `{name}`", change)
 
 
@@ -232,31 +224,33 @@ def _accumulated(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
 def _result_kept(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
     if not (isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call)):
         return
-    if (receiver := first_operand(doc, call)) is None or lost.state is None:
+    if (receiver := first_operand(doc, call, _roles(lost))) is None or lost.state is None:
         return
     op, instead = lost.write.op, partial(_instead, doc, statement, lost)
     steps = [link for link in receivers(receiver) if isinstance(link, ast.Call)]
     named = getattr(steps[-1].func, "value", receiver) if steps else receiver
     has_history = lost.state.requires_grad and not lost.write.is_parameter
-    if has_history and may_be_rebound(doc, statement, named):  # backward may need the old values
+    if (
+        has_history and is_reference(named) and not is_data(named)
+    ):  # backward may need the old values
         yield from instead("Keep the result", f"{doc.code(named)} = {doc.code(call)}")
     if isinstance(named, ast.Subscript) and not _is_view(named, lost.subject):
         yield from instead("Assign the result", f"{doc.code(named)} = {doc.code(call)}")
         return
     twins = [
-        rename_method(doc, step, method_of(step) + "_")
+        doc.rename_method(step, method_of(step) + "_")
         for step in steps
         if not method_of(step).endswith("_") and method_of(step) != "detach"
     ]
-    inner = code_with(doc, receiver, *twins)
-    if not is_function_call(doc, call):
-        line = f"{inner}.{op}_({arguments(doc, call)})"
+    inner = doc.code_with(receiver, *twins)
+    if not is_function_call(doc, call, _roles(lost)):
+        line = f"{inner}.{op}_({argument_code(doc, call)})"
     elif op in _FLAGGED and not doc.code(call.func).endswith(f"{doc.torch_name()}.{op}"):
         flag = keyword(call, "inplace")
         rest = [doc.code(part) for part in (*call.args[1:], *call.keywords) if part is not flag]
         line = f"{doc.code(call.func)}({', '.join((inner, *rest))}, inplace=True)"
     else:
-        line = f"{inner}.{op}_({arguments(doc, call, skip=1)})"
+        line = f"{inner}.{op}_({argument_code(doc, call, skip=1)})"
     yield from instead("Use the in-place form", line)
 
 

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from ..compat.op_table import MAY_SHARE
 from ..facts import Holders, Role, Write
 from ..model import Place
-from ..source.expressions import in_place_method, keyword
-from .document import Document, Replacement
+from ..source.document import Document
+from ..source.edit import Replacement
+from ..source.expressions import (
+    REFERENCES,
+    chain,
+    in_place_method,
+    is_data,
+    is_reference,
+    keyword,
+    receivers,
+)
 
 Roles = Mapping[str, Role]
-REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
-INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _WRAP_ARRAYS = ("from_numpy", "as_tensor")
 _NO_TENSORS = (Role.OTHER, Role.ARRAY)
 
@@ -37,10 +44,6 @@ def is_op(node: ast.AST | None, op: str) -> bool:
     return isinstance(node, ast.BinOp | ast.AugAssign | ast.Subscript)
 
 
-def is_data(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr == "data"
-
-
 def dropping_data(doc: Document, node: ast.AST, roles: Roles) -> list[Replacement]:
     """Of tensors only: a batch or a data set may have a `.data` too."""
     ends = [
@@ -50,15 +53,6 @@ def dropping_data(doc: Document, node: ast.AST, roles: Roles) -> list[Replacemen
         if roles.get(ast.unparse(part.value)) not in (*_NO_TENSORS, Role.NAMESPACE)
     ]
     return [(doc.text.rindex(".", 0, end), end, "") for end in ends]
-
-
-def chain(node: ast.AST) -> list[ast.AST]:
-    """`a.b[0].c()` gives `a`, `a.b`, `a.b[0]`, `a.b[0].c` and itself."""
-    links = [node]
-    while isinstance(links[0], ast.Attribute | ast.Subscript | ast.Call):
-        first = links[0]
-        links.insert(0, first.func if isinstance(first, ast.Call) else first.value)
-    return links
 
 
 def reference_to_memory(node: ast.AST, roles: Roles) -> ast.AST | None:
@@ -107,19 +101,6 @@ def _is_namespace(doc: Document, node: ast.AST, roles: Roles) -> bool:
     )
 
 
-def inplace_flag(call: ast.AST | None) -> ast.expr | None:
-    """Of a call that is known to have set one. It is the last parameter wherever torch has it."""
-    if flag := keyword(call, "inplace"):
-        return flag.value
-    last = call.args[-1] if isinstance(call, ast.Call) and call.args else None
-    return last if isinstance(last, ast.Constant) and last.value is True else None
-
-
-def reads_attribute(node: ast.AST | None, name: str) -> bool:
-    parts = ast.walk(node) if node else ()
-    return any(isinstance(part, ast.Attribute) and part.attr == name for part in parts)
-
-
 def written_expression(doc: Document, node: ast.AST | None, roles: Roles) -> ast.AST | None:
     """`x[0]` in `x[0].mul_(2).add_(1)`, in `torch.relu_(x[0])` and in `x[0] += 1`."""
     if isinstance(node, ast.AugAssign):
@@ -128,10 +109,7 @@ def written_expression(doc: Document, node: ast.AST | None, roles: Roles) -> ast
         return node
     if out := keyword(node, "out"):
         return out.value
-    if isinstance(node.func, ast.Attribute) and not _is_namespace(doc, node.func.value, roles):
-        written: ast.AST | None = node.func.value
-    else:
-        written = node.args[0] if node.args else None
+    written = first_operand(doc, node, roles)
     return written_expression(doc, written, roles) if in_place_method(written) else written
 
 
@@ -173,40 +151,29 @@ def operands(doc: Document, node: ast.AST | None, roles: Roles) -> list[ast.expr
     return [part for part in found if not _is_literal(part)]
 
 
-def spelling(doc: Document, node: ast.AST) -> str:
-    """As the user wrote it, on one line."""
-    return ast.unparse(node) if "\n" in (code := doc.code(node)) else code
-
-
 def may_be_tensor(node: ast.AST, roles: Roles) -> bool:
     is_value = isinstance(node, (*REFERENCES, ast.Call, ast.BinOp))
     return is_value and roles.get(ast.unparse(node)) in (None, Role.SAME, Role.TENSOR)
 
 
-def scope_of(doc: Document, node: ast.AST) -> ast.AST:
-    scopes = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module
-    return next(above for above in doc.ancestors(node) if isinstance(above, scopes))
+def argument_code(doc: Document, call: ast.Call, skip: int = 0) -> str:
+    """The code between a call's brackets, without the first `skip` arguments."""
+    return ", ".join(map(doc.code, (*call.args[skip:], *call.keywords)))
 
 
-def parameters(scope: ast.AST) -> set[str]:
-    arguments = getattr(scope, "args", None)
-    return {n.arg for n in ast.walk(arguments) if isinstance(n, ast.arg)} if arguments else set()
+def is_function_call(doc: Document, call: ast.Call, roles: Roles) -> bool:
+    """Whether it is `torch.add(x, y)` or `relu(x)`, and not `x.add(y)`."""
+    return not isinstance(call.func, ast.Attribute) or _is_namespace(doc, call.func.value, roles)
 
 
-def references(node: ast.AST, context: type = ast.expr_context) -> Iterator[str]:
-    """Dotted names in full, such as `self.fc.weight`. That of a method call is its receiver's."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        parts: list[ast.AST] = [node.func.value, *node.args, *node.keywords]
-    elif all(isinstance(link, ast.Name | ast.Attribute) for link in chain(node)):
-        yield from [ast.unparse(node)] * isinstance(getattr(node, "ctx", None), context)
-        return
-    else:
-        parts = list(ast.iter_child_nodes(node))
-    for part in parts:
-        yield from references(part, context)
+def first_operand(doc: Document, call: ast.Call, roles: Roles) -> ast.AST | None:
+    """`x` in both `torch.add(x, y)` and `x.add(y)`."""
+    if is_function_call(doc, call, roles):
+        return next(iter(call.args), None)
+    return getattr(call.func, "value", None)
 
 
-def may_meet(one: str, other: str) -> bool:
-    """`net` and `net.fc.weight` may be about one tensor. `net.fc` and `net.head` are not."""
-    pairs = zip(*(name.partition("[")[0].split(".") for name in (one, other)), strict=False)
-    return all(left == right for left, right in pairs)
+def written_name(doc: Document, place: Place, write: Write) -> ast.AST | None:
+    """`self.cache` in `self.cache[0].add_(1)`, and in `self.cache[0] += 1`."""
+    written = written_expression(doc, doc.operation(place), roles_at(write.scene, place))
+    return next(filter(is_reference, receivers(written)), None) if written else None

@@ -1,88 +1,39 @@
-"""A source text with its syntax tree. Edits replace exact ranges, so all else stays as written."""
+"""The one reading of a cell or file: its syntax tree, and the ranges of its nodes.
+
+Edits replace exact ranges, so all else stays as written.
+"""
 
 from __future__ import annotations
 
 import ast
 import re
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from enum import Enum, auto
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 from asttokens import ASTText
 
 from ..model import Place, Source
+from .edit import Edit, Replacement, replaced
+from .expressions import has_name, method_of
 
 _SHELL_SYNTAX = re.compile(r"^(\s*(?:[\w.,\s]+=\s*)?)([%!?].+)$")
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.AugAssign, ast.Subscript, ast.Attribute)
 _COMMA = re.compile(r"(?:[\s)]|#.*\n)*,")
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
+N = TypeVar("N", bound=ast.AST)
 _ATOMS = (ast.Name, ast.Call, ast.Attribute, ast.Subscript, ast.Constant)
-
-Replacement = tuple[int, int, str]
-
-
-class Check(Enum):
-    """What must stay as it was for an edit to count as a repair."""
-
-    EVERYTHING = auto()
-    LOSSES_AND_GRADIENTS = auto()  # a variable that was overwritten by accident may differ
-    FIRST_LOSS = auto()  # gradients change on purpose, and so does whatever follows from them
-    NOTHING = auto()  # the values were the fault
-
-
-@dataclass(frozen=True, slots=True)
-class Edit:
-    description: str
-    source: Source
-    replacements: tuple[Replacement, ...]
-    check: Check = Check.EVERYTHING
-    changes: str = ""  # what it changes on purpose
-    is_guess: bool = False  # worth a trial, but not worth suggesting without one
-    is_last_resort: bool = False  # worth a trial only if nothing else works
-    rebinds: bool = False  # the written name moves on to a new tensor
-    rebinds_local: bool = False  # in a function, so no variable that outlives it need show that
-    loses_write: bool = False  # and nothing reads that name
-    moves_lines: bool = False  # the description says it all, with no need to quote code
-    copies_save: bool = False  # it cures one op that saved the tensor, and no other
-
-    def apply(self) -> str:
-        text = self.source.text
-        for start, end, new in sorted(self.replacements, key=_position, reverse=True):
-            text = text[:start] + new + text[end:]
-        return text
-
-    def joined(self, other: Edit, description: str) -> Edit:
-        changes = self.replacements + other.replacements
-        return replace(self, description=description, replacements=changes)
-
-    def is_python(self) -> bool:
-        return _is_python(self.apply())
-
-    def lines_moved_away(self) -> list[int]:
-        """Counted from 0."""
-        text = self.source.text
-        return [
-            number
-            for start, end, new in self.replacements
-            if self.moves_lines and not new
-            for number in range(text.count("\n", 0, start), text.count("\n", 0, end))
-        ]
-
-
-def _position(change: Replacement) -> tuple[int, int, bool, int, str]:
-    """At one place, the end of an inner block comes first, then new lines, then new words."""
-    start, end, new = change
-    return start, end, not new.endswith("\n"), len(new.lstrip()) - len(new), new
 
 
 def _parse(lines: list[str]) -> ast.Module:
-    """`%magic` and `!shell` lines are masked by Python of the same length."""
+    """The tree of these lines. In them, `%magic` and `!shell` lines become Python of the same length."""
     while True:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse("\n".join(lines) + "\n")
+        except ValueError:  # a null byte
+            return ast.Module([], [])
         except SyntaxError as error:
             index = min(error.lineno or 1, len(lines)) - 1
             match = _SHELL_SYNTAX.match(lines[index])
@@ -94,32 +45,40 @@ def _parse(lines: list[str]) -> ast.Module:
                 lines[index] = lines[index] and f"#{lines[index][1:]}"
 
 
-@lru_cache(maxsize=16)
-def _is_python(text: str) -> bool:
-    return bool(_parse(text.split("\n")).body)
-
-
 class Document:
+    """A source with its syntax tree. The tree is empty if the text is not Python."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.text = source.text
-        masked = list(source.lines)
-        self.tree = _parse(masked)
-        self._ranges = ASTText("\n".join(masked) + "\n", tree=self.tree)
-        self.parent: dict[ast.AST, ast.AST] = {
-            child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)
-        }
-        self._ending_at: dict[tuple[int | None, int | None], list[Any]] = {}
+        self._masked = list(source.lines)
+        self.tree = _parse(self._masked)
+
+    @cached_property
+    def parent(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def imported(self) -> dict[str, str]:
+        """Each name that an import binds, and to what."""
+        found = {}
+        for node in self.parent:
+            if isinstance(node, ast.alias):
+                package = node.name.partition(".")[0]
+                found[node.asname or package] = node.name if node.asname else package
+        return found
+
+    @cached_property
+    def _ranges(self) -> ASTText:
+        return ASTText("\n".join(self._masked) + "\n", tree=self.tree)
+
+    @cached_property
+    def _ending_at(self) -> dict[tuple[int | None, int | None], list[Any]]:
+        found: dict[tuple[int | None, int | None], list[Any]] = {}
         for node in self.parent:
             if isinstance(node, _OPERATIONS):
-                self._ending_at.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
-        self.imported = {  # each name that an import binds, and to what
-            alias.asname or alias.name.partition(".")[0]: (
-                alias.name if alias.asname else alias.name.partition(".")[0]
-            )
-            for alias in self.parent
-            if isinstance(alias, ast.alias)
-        }
+                found.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
+        return found
 
     def range(self, node: ast.AST) -> tuple[int, int]:
         return self._ranges.get_text_range(node, padded=False)
@@ -136,6 +95,36 @@ class Document:
         while node in self.parent:
             node = self.parent[node]
             yield node
+
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        return next(above for above in self.ancestors(node) if isinstance(above, _SCOPES))
+
+    def node_at(self, span: tuple[int, int], kind: type[N]) -> N:
+        """The node of that kind whose range is `span`."""
+        return next(n for n in self.parent if isinstance(n, kind) and self.range(n) == span)
+
+    def function_at(self, offset: int) -> ast.AST | None:
+        """The innermost function or lambda whose body has this place in the text."""
+        found = None
+        for node in self.parent:  # outer nodes come first
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+                first = node.body if isinstance(node, ast.Lambda) else node.body[0]
+                if self.range(first)[0] <= offset <= self.range(node)[1]:
+                    found = node
+        return found
+
+    def spelling(self, node: ast.AST) -> str:
+        """A node's code as the user wrote it, but on one line."""
+        return ast.unparse(node) if "\n" in (code := self.code(node)) else code
+
+    def code_with(self, node: ast.AST, *changes: Replacement) -> str:
+        """A node's code with changes made inside it."""
+        return replaced(self.code(node), changes, self.range(node)[0])
+
+    def unused_name(self, name: str) -> str:
+        while has_name(self.tree, name):
+            name += "_"
+        return name
 
     def statement(self, place: Place) -> ast.stmt | None:
         if (operation := self.operation(place)) is not None:
@@ -156,7 +145,10 @@ class Document:
         return next(block for block in fields if isinstance(block, list) and statement in block)
 
     def operation(self, place: Place) -> ast.AST | None:
-        """The expression that was running. Python starts a chained call's span at the method."""
+        """The expression that was running at a place.
+
+        It is found by its end, since Python starts the span of a chained call at the method.
+        """
         span = place.span
         if span is None or not span.lineno <= place.location.lineno <= span.end_lineno:
             return None
@@ -198,6 +190,21 @@ class Document:
             return end, end, f".{method}()"
         return self.replace(node, f"({self.code(node)}).{method}()")
 
+    def rename_method(self, call: ast.Call, name: str) -> Replacement:
+        end = self.range(call.func)[1]
+        return end - len(method_of(call)), end, name
+
+    def as_lines(
+        self, statement: ast.stmt, lines: Sequence[str], no_grad: bool = False
+    ) -> list[Replacement]:
+        """`lines` in the statement's place. Nothing, if a block would have to open in mid-line."""
+        if self.lines_of(statement) is None:
+            return [] if no_grad else [self.replace(statement, "; ".join(lines))]
+        if no_grad:
+            indented = [self.indent_unit + line for line in lines]
+            lines = [f"with {self.torch_name()}.no_grad():", *indented]
+        return [self.replace(statement, f"\n{self.indent(statement)}".join(lines))]
+
     def insert_before(self, statement: ast.stmt, code: str) -> Replacement:
         start = self.range(statement)[0]
         first = self.text.rfind("\n", 0, start) + 1
@@ -219,7 +226,7 @@ class Document:
         return "\t" if "\n\t" in self.text else "    "
 
     def shifted(self, statement: ast.stmt, indent: str) -> str | None:
-        """Its lines at another indentation, unless that would change a string."""
+        """A statement's lines at another indentation. None if that would change a string."""
         texts = (n for n in ast.walk(statement) if isinstance(n, ast.Constant | ast.JoinedStr))
         if not (lines := self.lines_of(statement)) or any(n.end_lineno != n.lineno for n in texts):
             return None
@@ -230,7 +237,7 @@ class Document:
     def wrap(
         self, statement: ast.stmt, header: str, last: ast.stmt | None = None
     ) -> Replacement | None:
-        """Put it under `header`, with the statements of its block down to `last`."""
+        """A replacement that puts a statement under `header`, with its block down to `last`."""
         block, indent = self.block_of(statement), self.indent(statement)
         position = block.index(statement)
         opening, inner = f"{indent}{header}\n", indent + self.indent_unit
@@ -242,7 +249,9 @@ class Document:
         for part in block[position : block.index(last or statement) + 1]:
             if not ((lines := self.lines_of(part)) and (body := self.shifted(part, inner))):
                 return None
-            opening += self.text[end : lines[0]] * (end is not None) + body
+            if end is not None:
+                opening += self.text[end : lines[0]]
+            opening += body
             start, end = lines[0] if start is None else start, lines[1]
         return None if start is None or end is None else (start, end, opening)
 
@@ -250,7 +259,7 @@ class Document:
         return next((name for name, module in self.imported.items() if module == "torch"), "torch")
 
     def importing_torch(self) -> tuple[Replacement, ...]:
-        """For a file that imports only parts of it. A cell may have it from an earlier one."""
+        """The replacement that adds `import torch` to a file without it. A cell may have it already."""
         if self.source.cell is not None or self.torch_name() in self.imported:
             return ()
         for statement in self.tree.body:
@@ -261,3 +270,23 @@ class Document:
 
 
 document = lru_cache(maxsize=16)(Document)
+
+
+class Documents:
+    """The user's cells and files."""
+
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        self._sources = sources
+
+    def doc(self, place: Place) -> Document:
+        filename = place.location.filename
+        return document(self._sources.get(filename) or Source(filename, None, ()))
+
+    def docs(self) -> Iterator[Document]:
+        return map(document, self._sources.values())
+
+    def at(
+        self, place: Place | None, rewrite: Callable[..., Iterator[Edit]], *args: Any
+    ) -> Iterator[Edit]:
+        """`rewrite(doc, place, *args)`, or nothing if the place is unknown."""
+        return rewrite(self.doc(place), place, *args) if place else iter(())

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from ..facts import Holder, OlderGraph
 from ..model import Place
-from .code import Documents
-from .document import Document, Edit
-from .fates import Fate, fate
-from .reorder import depends_on_itself, lines_named, move, siblings, statements_around
-from .syntax import may_meet, references
+from ..source.document import Document, Documents
+from ..source.edit import Edit
+from ..source.expressions import may_meet, references
+from ..source.liveness import Liveness, liveness
+from .move import loop_below, statements_around
 
 _DETACHED = {
     None: "{0} = {0}.detach()",
@@ -25,7 +25,7 @@ def _is_used_again(code: Documents, carrier: Holder, place: Place) -> bool:
     statement = doc.statement(place)
     if statement is None or not carrier.name.isidentifier():
         return statement is not None
-    return fate(code, doc, statement, carrier.name) is not Fate.GONE
+    return liveness(doc, statement, carrier.name, code.docs()) is not Liveness.GONE
 
 
 def carried_state_detached(code: Documents, older: OlderGraph, backward: Place) -> Iterator[Edit]:
@@ -50,11 +50,6 @@ def carried_state_detached(code: Documents, older: OlderGraph, backward: Place) 
 
 def _calls(node: ast.AST) -> set[str]:
     return {ast.unparse(part.func) for part in ast.walk(node) if isinstance(part, ast.Call)}
-
-
-def loop_below(doc: Document, saved: Place, backward: Place) -> tuple[ast.stmt, ast.stmt] | None:
-    pair = siblings(doc, saved, backward)
-    return pair if pair and isinstance(pair[1], ast.For | ast.While) else None
 
 
 def is_also_run_in_loop(doc: Document, saved: Place, backward: Place) -> bool:
@@ -84,34 +79,3 @@ def detached_before_loop(doc: Document, older: OlderGraph, loop: ast.stmt) -> It
 def is_carried_on(older: OlderGraph, loop: ast.stmt, doc: Document) -> bool:
     """Whether the loop builds on what was computed above it, as from a first hidden state."""
     return any(loop in statements_around(doc, place) for place in older.places)
-
-
-def forward_into_loop(doc: Document, older: OlderGraph, backward: Place) -> Iterator[Edit]:
-    """All the statements that built the old graph, since any that stayed would go stale."""
-    pairs = [loop_below(doc, place, backward) for place in older.places]
-    loops = {pair[1] for pair in pairs if pair}
-    if len(loops) != 1 or not isinstance(loop := loops.pop(), ast.For | ast.While):
-        return
-    for place, pair in zip(older.places, pairs, strict=True):
-        if pair is None and loop not in statements_around(doc, place):
-            return
-    forward = sorted({pair[0] for pair in pairs if pair}, key=lambda statement: statement.lineno)
-    block = doc.block_of(loop)
-    stay = [s for s in block[block.index(forward[0]) : block.index(loop)] if s not in forward]
-    stored = {name for statement in forward for name in references(statement, ast.Store)}
-    copies = [doc.shifted(statement, doc.indent(loop.body[0])) for statement in forward]
-    top = doc.lines_of(loop.body[0])
-    is_state = stored & set(references(loop, ast.Store))
-    if not (top and all(copies) and stored) or is_state or depends_on_itself(forward):
-        return
-    insertion = top[0], top[0], "".join(filter(None, copies))
-    header = loop.iter if isinstance(loop, ast.For) else loop.test
-    lines = ", ".join(map(lines_named, forward))
-    if block.index(forward[-1]) - block.index(forward[0]) < len(forward):
-        lines = lines_named(forward[0], forward[-1])
-    if any(stored & set(references(node, ast.Load)) for node in (*stay, header)):
-        yield move(doc, f"Run the forward pass on {lines} in each round too", insertion)
-    else:
-        removed = [(*found, "") for statement in forward if (found := doc.lines_of(statement))]
-        text = f"Move the forward pass on {lines} into the loop, to its top"
-        yield move(doc, text, *removed, insertion)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..model import Owner, Place
-from .code import Documents, as_guesses
-from .document import Document, Edit
-from .fates import binds
-from .syntax import inplace_flag, is_op, references
+from ..source.document import Document, Documents
+from ..source.edit import Edit, FlagBuiltOff, FlagSetOff, as_guesses
+from ..source.expressions import binds, inplace_flag, references
+from .operands import is_op
 
 MAX_GUESSES = 3
 
@@ -23,9 +24,10 @@ def turned_off(code: Documents, place: Place) -> Iterator[Edit]:
     flag = inplace_flag(built)
     if flag and _sets_it(built, flag, owner):
         text = f"Build the {owner.class_name} with `inplace=False`"
-        yield doc.edit(text, doc.replace(flag, "False"))
+        yield _built_off(doc, text, flag)
     else:
-        yield from () if owner.built else as_guesses(_built_nearby(doc, place, owner))
+        if owner.built is None:
+            yield from as_guesses(_built_nearby(doc, place, owner))
         yield from _set_before_the_call(code, place, owner)
 
 
@@ -39,9 +41,13 @@ def _built_nearby(doc: Document, place: Place, owner: Owner) -> Iterator[Edit]:
     homes += [n for n in doc.tree.body if isinstance(n, ast.FunctionDef) and n.name in names]
     calls = [n for home in homes for n in ast.walk(home) if isinstance(n, ast.Call)]
     flags = [inplace_flag(call) for call in calls if is_op(call, owner.class_name)]
-    changes = [doc.replace(flag, "False") for flag in flags if flag and _sets_it(None, flag, owner)]
-    for change in changes[:MAX_GUESSES]:
-        yield doc.edit(f"Build the {owner.class_name} with `inplace=False`", change)
+    for flag in [flag for flag in flags if flag and _sets_it(None, flag, owner)][:MAX_GUESSES]:
+        yield _built_off(doc, f"Build the {owner.class_name} with `inplace=False`", flag)
+
+
+def _built_off(doc: Document, text: str, flag: ast.expr) -> Edit:
+    call = next(node for node in doc.ancestors(flag) if isinstance(node, ast.Call))
+    return replace(doc.edit(text, doc.replace(flag, "False")), live=FlagBuiltOff(doc.range(call)))
 
 
 def _built_in_class(doc: Document, place: Place) -> ast.AST | None:
@@ -80,10 +86,9 @@ def _set_before_the_call(code: Documents, place: Place, owner: Owner) -> Iterato
     while isinstance(above := doc.parent[statement], blocks) and not binds(above, variable):
         statement = above
     if all(link.isidentifier() for link in links):
-        text, lines = (
-            f"Turn the flag of this {owner.class_name} off",
-            [f"{owner.path}.inplace = False"],
-        )
+        text = f"Turn the flag of this {owner.class_name} off"
+        lines = [f"{owner.path}.inplace = False"]
+        live = FlagSetOff(doc.range(statement), owner.path)
     else:  # one of a row of layers, whose others would fail next
         text, unit = f"Turn the flag of each {owner.class_name} off", doc.indent_unit
         lines = [
@@ -91,4 +96,5 @@ def _set_before_the_call(code: Documents, place: Place, owner: Owner) -> Iterato
             f'{unit}if type(submodule).__name__ == "{owner.class_name}":',
             f"{unit * 2}submodule.inplace = False",
         ]
-    yield doc.edit(text, doc.insert_before(statement, "\n".join(lines)))
+        live = FlagSetOff(doc.range(statement), root, owner.class_name)
+    yield replace(doc.edit(text, doc.insert_before(statement, "\n".join(lines))), live=live)

@@ -8,20 +8,10 @@ from collections.abc import Iterator
 
 from ..facts import Write
 from ..model import Place
-from ..source.expressions import in_place_method, keyword
-from .document import Document, Edit, Replacement
-from .syntax import (
-    REFERENCES,
-    dropping_data,
-    inplace_flag,
-    is_data,
-    is_direct,
-    roles_at,
-    scope_of,
-    spelling,
-    written_expression,
-    written_reference,
-)
+from ..source.document import Document
+from ..source.edit import Edit, Replacement
+from ..source.expressions import REFERENCES, in_place_method, inplace_flag, is_data, keyword
+from .operands import dropping_data, is_direct, roles_at, written_expression, written_reference
 
 OPERATORS: dict[type, str] = {
     ast.Add: "+",
@@ -56,7 +46,7 @@ def _needs_brackets(node: ast.expr, operator: ast.operator) -> bool:
 
 
 def rebinding(doc: Document, text: str, statement: ast.stmt, *changes: Replacement) -> Edit:
-    is_local = isinstance(scope_of(doc, statement), ast.FunctionDef)
+    is_local = isinstance(doc.scope_of(statement), ast.FunctionDef)
     return Edit(text, doc.source, changes, rebinds=True, rebinds_local=is_local)
 
 
@@ -76,6 +66,7 @@ def _spelled_out(doc: Document, statement: ast.AugAssign, name: str) -> list[Rep
 def out_of_place(
     doc: Document, place: Place, write: Write, drop_data: bool = False
 ) -> Iterator[Edit]:
+    """Edits that compute the same values into a new tensor. None if its dtype would differ."""
     node, roles = doc.operation(place), roles_at(write.scene, place)
     if node is None or write.promotes or not is_direct(place):
         return
@@ -86,7 +77,7 @@ def out_of_place(
     dropped = dropping_data(doc, statement, roles) if drop_data else []
     is_whole = target is not None and written is target
     if isinstance(node, ast.AugAssign) and is_whole and type(node.op) in OPERATORS:
-        changes = _spelled_out(doc, node, spelling(doc, target))  # type: ignore[arg-type]
+        changes = _spelled_out(doc, node, doc.spelling(target))  # type: ignore[arg-type]
         yield rebinding(doc, _TEXT, statement, *changes, *dropped)
     elif is_data(node) and is_whole:
         yield rebinding(doc, "Rebind the name, and not its `.data`", statement, *dropped)
@@ -100,7 +91,7 @@ def out_of_place(
             yield doc.edit(_TEXT, change, *dropped)
         elif is_whole:
             start = doc.range(statement)[0]
-            assignment = start, start, f"{spelling(doc, target)} = "  # type: ignore[arg-type]
+            assignment = start, start, f"{doc.spelling(target)} = "  # type: ignore[arg-type]
             yield rebinding(doc, _TEXT, statement, change, assignment, *dropped)
 
 
@@ -111,11 +102,11 @@ def array_out_of_place(doc: Document, place: Place) -> Iterator[Edit]:
         case ast.AugAssign(ast.Name() | ast.Attribute() as target) if (
             type(statement.op) in OPERATORS
         ):
-            changes = _spelled_out(doc, statement, spelling(doc, target))
+            changes = _spelled_out(doc, statement, doc.spelling(target))
             yield rebinding(doc, _TEXT, statement, *changes)
         case ast.Expr(ast.Call() as call) if out := keyword(call, "out"):
             start = doc.range(statement)[0]
-            assignment = start, start, f"{spelling(doc, out.value)} = "
+            assignment = start, start, f"{doc.spelling(out.value)} = "
             yield rebinding(doc, _TEXT, statement, assignment, doc.drop_keyword(call, out))
 
 
@@ -133,7 +124,7 @@ def _call_out_of_place(doc: Document, call: ast.Call) -> Replacement | None:
 def through_a_temporary(doc: Document, call: ast.Call, written: ast.AST, op: str) -> Edit:
     """For an in-place op that saves its own result. All names still see the write."""
     (first, last), end = doc.range(call), doc.range(written)[1]
-    code = f"{spelling(doc, written)}.copy_({doc.text[first:end]}.clone(){doc.text[end:last]})"
+    code = f"{doc.spelling(written)}.copy_({doc.text[first:end]}.clone(){doc.text[end:last]})"
     return doc.edit(f"Let {op}() keep a result of its own", doc.replace(call, code))
 
 
@@ -160,7 +151,8 @@ def one_call_forms(doc: Document, place: Place) -> Iterator[Edit]:
         forms.append(f"select_scatter({value}, {chosen[0][0]}, {doc.code(chosen[0][1])})")
     if len(chosen) == len(parts) and not any(isinstance(part, ast.Constant) for part in parts):
         forms.append(f"index_put(({', '.join(map(doc.code, parts))},), {value})")
-        forms += [f"masked_fill({doc.code(parts[0])}, {value})"] if len(parts) == 1 else []
+        if len(parts) == 1:
+            forms.append(f"masked_fill({doc.code(parts[0])}, {value})")
     for form in forms:
         text = f"Build a new tensor with `{form.partition('(')[0]}`"
         yield rebinding(doc, text, statement, doc.replace(statement, f"{name} = {name}.{form}"))

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import dataclasses
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from enum import Enum, auto
 
 from ..facts import Holder, Write
 from ..model import Place
-from .code import Documents, as_guesses, on_purpose
-from .document import Check, Edit
-from .fates import Fate, binds, fate
-from .syntax import INNER_SCOPES, parameters, scope_of, written_reference
+from ..source.document import Documents
+from ..source.edit import Check, Edit, as_guesses, on_purpose
+from ..source.expressions import INNER_SCOPES, binds, parameters
+from ..source.liveness import Liveness, liveness
+from .gate import reaches_readers
+from .operands import written_reference
 
 
 class Safety(Enum):
@@ -49,18 +52,18 @@ class WriteSafety:
             if not (own and (holder.slot == own.slot or _are_apart(holder, own)))
         ]
 
-    def fate_of(self, holder: Holder) -> Fate:
+    def liveness_of(self, holder: Holder) -> Liveness:
         if holder.place is None or not holder.name.isidentifier():
-            return Fate.READ
+            return Liveness.READ
         doc = self._code.doc(holder.place)
         node = doc.operation(holder.place)
-        return fate(self._code, doc, node, holder.name) if node else Fate.READ
+        return liveness(doc, node, holder.name, self._code.docs()) if node else Liveness.READ
 
     def _is_for_the_caller(self) -> bool:
         """A hook, say, writes an argument that a library holds, where no variable shows it."""
         if not isinstance(self._target, ast.Name):
             return False
-        scope = scope_of(self._doc, self._target)
+        scope = self._doc.scope_of(self._target)
         gives = any(isinstance(n, ast.Return) and n.value for n in ast.walk(scope))
         return self._target.id in parameters(scope) and not gives
 
@@ -75,17 +78,17 @@ class WriteSafety:
     def _safety(self, holders: Iterable[Holder]) -> Safety:
         if self._write.scene.holders is None:
             return Safety.UNKNOWN
-        fates = {self.fate_of(holder) for holder in holders}
-        if Fate.READ in fates or self._is_for_the_caller():
+        found = {self.liveness_of(holder) for holder in holders}
+        if Liveness.READ in found or self._is_for_the_caller():
             return Safety.UNSAFE
-        return Safety.LIKELY if Fate.LEFT in fates or self._is_iterated() else Safety.SURE
+        return Safety.LIKELY if Liveness.LEFT in found or self._is_iterated() else Safety.SURE
 
     def _can_rebind(self) -> bool:
         target, own = self._target, self._own
         if target is None or any(isinstance(n, INNER_SCOPES) for n in self._doc.ancestors(target)):
             return False
         if isinstance(target, ast.Name):
-            return binds(scope_of(self._doc, target), target.id) or self._place.function is None
+            return binds(self._doc.scope_of(target), target.id) or self._place.function is None
         return bool(own and own.is_settable)
 
     def _cuts_history(self) -> bool:
@@ -104,7 +107,7 @@ class WriteSafety:
         is_passed_on = isinstance(node, ast.Call) and not isinstance(
             self._doc.parent[node], ast.Expr
         )
-        return bool(self._own and not is_passed_on and self.fate_of(self._own) is Fate.GONE)
+        return bool(self._own and not is_passed_on and self.liveness_of(self._own) is Liveness.GONE)
 
     def of_others(self) -> Safety:
         """If only the written name sees the write."""
@@ -121,11 +124,12 @@ class WriteSafety:
         """Those of the `trusted` safeties. Any that spares a variable says so."""
         for edit in edits:
             if (safety := self.of(edit)) in trusted:
+                edit = replace(edit, is_vetted=True)
                 yield from [edit] if safety is Safety.SURE else self.sparing([edit], edit.rebinds)
 
     def sparing(self, edits: Iterable[Edit], keeps_own: bool = True) -> Iterator[Edit]:
         holders = self._others() if keeps_own else self._write.scene.holders or ()
-        names = [h.name for h in holders if h.name and self.fate_of(h) is not Fate.GONE]
+        names = [h.name for h in holders if h.name and self.liveness_of(h) is not Liveness.GONE]
         spared = f"`{names[0]}`" if names else "The memory that it shared"
         return on_purpose(edits, Check.LOSSES_AND_GRADIENTS, f"{spared} is no longer written.")
 
@@ -133,7 +137,9 @@ class WriteSafety:
         """For an edit that is meant to spare the others: whether its own result is still used."""
         if not edit.rebinds:
             return True
-        return self._can_rebind() and not (self._is_lost() or self._cuts_history())
+        if self._is_lost() or self._cuts_history():
+            return False
+        return self._can_rebind() and reaches_readers(edit)
 
     def as_guesses(self, edits: Iterable[Edit]) -> list[Edit]:
         """A trial sees the variables that outlive it, so it is told of a write that just vanishes."""

@@ -7,15 +7,16 @@ import builtins
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from ..facts import Holders, Role, Saved, Write
+from ..facts import Holders, OlderGraph, Write
 from ..model import Place
-from .document import Document, Edit, Replacement
-from .syntax import chain, may_meet, references, roles_at
+from ..source.document import Document
+from ..source.edit import Edit, Replacement
+from ..source.expressions import chain, may_meet, references
 
 _HARMLESS_METHODS = ("backward", "parameters", "zero_grad")
 
 
-def move(doc: Document, text: str, *replacements: Replacement) -> Edit:
+def moving(doc: Document, text: str, *replacements: Replacement) -> Edit:
     return Edit(text, doc.source, replacements, moves_lines=True)
 
 
@@ -32,7 +33,8 @@ def statements_around(doc: Document, place: Place) -> list[ast.stmt]:
             for node in (statement, *doc.ancestors(statement)):
                 if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                     break
-                found += [node] if isinstance(node, ast.stmt) else []
+                if isinstance(node, ast.stmt):
+                    found.append(node)
     return found
 
 
@@ -95,14 +97,14 @@ def write_after_backward(doc: Document, write: Write, backward: Place) -> Iterat
     bound = set(references(pair[0], ast.Store)) if isinstance(pair[0], ast.Assign) else set()
     if any(bound & set(references(statement, ast.Load)) for statement in passed):
         return  # the backward needs what the writing line computes
-    later = move(
+    later = moving(
         doc,
         f"Move {lines_named(pair[0])} after the backward on line {pair[1].lineno}",
         (*writing, ""),
         (needing[1], needing[1], doc.text[slice(*writing)]),
     )
     yield dataclasses.replace(later, is_guess=not _are_independent(pair[0], passed, write.scene))
-    earlier = move(
+    earlier = moving(
         doc,
         f"Move the backward on line {pair[1].lineno} before {lines_named(pair[0])}",
         (writing[0], writing[0], doc.text[slice(*needing)]),
@@ -122,68 +124,46 @@ def forward_again(doc: Document, saved: Place, write: Place, backward: Place) ->
     for statement in reversed(block[block.index(start[0]) : block.index(end[1])]):
         if statement is not end[0] and needed & set(references(statement, ast.Store)):
             needed |= set(references(statement, ast.Load))
-            repeated[:0] = [statement] if statement.lineno < end[0].lineno else []
+            if statement.lineno < end[0].lineno:
+                repeated.insert(0, statement)
     copies = [doc.shifted(statement, doc.indent(statement)) for statement in repeated]
     is_plain = all(isinstance(s, ast.Assign) for s in repeated) and not depends_on_itself(repeated)
     if repeated[:1] == [start[0]] and is_plain and all(copies) and (lines := doc.lines_of(end[0])):
         text = "Run the forward pass again"
-        yield move(doc, text, (lines[1], lines[1], "".join(filter(None, copies))))
+        yield moving(doc, text, (lines[1], lines[1], "".join(filter(None, copies))))
 
 
-def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
-    """`net.load_state_dict(w); net(x)` becomes `functional_call(net, w, (x,))`."""
-    call, statement = doc.operation(load), doc.statement(load)
-    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.args):
+def loop_below(doc: Document, saved: Place, backward: Place) -> tuple[ast.stmt, ast.stmt] | None:
+    pair = siblings(doc, saved, backward)
+    return pair if pair and isinstance(pair[1], ast.For | ast.While) else None
+
+
+def forward_into_loop(doc: Document, older: OlderGraph, backward: Place) -> Iterator[Edit]:
+    """All the statements that built the old graph, since any that stayed would go stale."""
+    pairs = [loop_below(doc, place, backward) for place in older.places]
+    loops = {pair[1] for pair in pairs if pair}
+    if len(loops) != 1 or not isinstance(loop := loops.pop(), ast.For | ast.While):
         return
-    lines = statement and doc.lines_of(statement)
-    if call.func.attr != "load_state_dict" or not lines or statement is None:
+    for place, pair in zip(older.places, pairs, strict=True):
+        if pair is None and loop not in statements_around(doc, place):
+            return
+    forward = sorted({pair[0] for pair in pairs if pair}, key=lambda statement: statement.lineno)
+    block = doc.block_of(loop)
+    stay = [s for s in block[block.index(forward[0]) : block.index(loop)] if s not in forward]
+    stored = {name for statement in forward for name in references(statement, ast.Store)}
+    copies = [doc.shifted(statement, doc.indent(loop.body[0])) for statement in forward]
+    top = doc.lines_of(loop.body[0])
+    is_state = stored & set(references(loop, ast.Store))
+    if not (top and all(copies) and stored) or is_state or depends_on_itself(forward):
         return
-    module, weights = doc.code(call.func.value), doc.code(call.args[0])
-    changes = []
-    for use in ast.walk(doc.parent[statement]):
-        is_later_call = isinstance(use, ast.Call) and use.lineno > call.lineno and not use.keywords
-        if isinstance(use, ast.Call) and is_later_call and doc.code(use.func) == module:
-            inputs = ", ".join(map(doc.code, use.args)) + "," * (len(use.args) == 1)
-            code = f"{doc.torch_name()}.func.functional_call({module}, {weights}, ({inputs}))"
-            changes.append(doc.replace(use, code))
-    if changes:
-        text = f"Call `{module}` with these weights through `functional_call`"
-        yield doc.edit(text, (*lines, ""), *changes)
-
-
-def checkpoint_call(doc: Document, place: Place, scene: Holders) -> ast.Call | None:
-    call = doc.operation(place)
-    if isinstance(call, ast.Call) and call.args:
-        if roles_at(scene, place).get(ast.unparse(call.func)) is Role.CHECKPOINT:
-            return call
-    return None
-
-
-def without_checkpoint(doc: Document, place: Place, scene: Holders) -> Iterator[Edit]:
-    if call := checkpoint_call(doc, place, scene):
-        own = ("use_reentrant", "preserve_rng_state", "determinism_check", "debug", "early_stop")
-        given = [*call.args[1:], *(part for part in call.keywords if part.arg not in own)]
-        code = f"{doc.atom(call.args[0])}({', '.join(map(doc.code, given))})"
-        text = "Run this block without checkpointing, at the cost of its memory"
-        yield doc.edit(text, doc.replace(call, code))
-
-
-def passed_to_checkpoint(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
-    """A block that reads a variable from outside gets a copy of it as an argument."""
-    statement, caller = doc.statement(place), next(iter(place.callers), None)
-    roles = roles_at(saved.scene, place)
-    name = next((n for n, role in roles.items() if role is Role.SAME and n.isidentifier()), None)
-    if not (statement and name and caller and caller.location.filename == doc.source.filename):
-        return
-    block = next((n for n in doc.ancestors(statement) if isinstance(n, ast.FunctionDef)), None)
-    call = checkpoint_call(doc, caller, saved.scene)
-    if not (block and block.args.args and call and len(call.args) == len(block.args.args) + 1):
-        return
-    uses = [n for n in doc.parent if isinstance(n, ast.Name) and n.id == block.name]
-    if uses == [call.args[0]] and not block.args.defaults:
-        parameters, arguments = doc.range(block.args.args[-1])[1], doc.range(call.args[-1])[1]
-        yield doc.edit(
-            f"Give the checkpointed block a copy of `{name}` as an argument",
-            (parameters, parameters, f", {name}"),
-            (arguments, arguments, f", {name}.clone()"),
-        )
+    insertion = top[0], top[0], "".join(filter(None, copies))
+    header = loop.iter if isinstance(loop, ast.For) else loop.test
+    lines = ", ".join(map(lines_named, forward))
+    if block.index(forward[-1]) - block.index(forward[0]) < len(forward):
+        lines = lines_named(forward[0], forward[-1])
+    if any(stored & set(references(node, ast.Load)) for node in (*stay, header)):
+        yield moving(doc, f"Run the forward pass on {lines} in each round too", insertion)
+    else:
+        removed = [(*found, "") for statement in forward if (found := doc.lines_of(statement))]
+        text = f"Move the forward pass on {lines} into the loop, to its top"
+        yield moving(doc, text, *removed, insertion)

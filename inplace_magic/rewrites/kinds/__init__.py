@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ... import facts
-from ..code import Rule
 from . import lost_write, rebound_parameter
 
-RULES: dict[type, Rule] = {
+RULES: dict[type, Any] = {
     facts.LostWrite: lost_write.edits,
     facts.ReboundParameter: rebound_parameter.edits,
 }

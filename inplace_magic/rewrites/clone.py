@@ -8,16 +8,25 @@ from collections.abc import Iterator, Sequence
 from ..compat.op_table import GIVE_ARRAYS
 from ..facts import Role, Write
 from ..model import Place
-from .document import Document, Edit
-from .forms import rebinding
-from .syntax import Roles, arguments, is_direct, is_on_memory, spelling, written_reference
+from ..source.document import Document
+from ..source.edit import Edit
+from .operands import (
+    Roles,
+    arguments,
+    is_direct,
+    is_on_memory,
+    roles_at,
+    written_expression,
+    written_reference,
+)
+from .out_of_place import rebinding
 
 _GIVE_TUPLES = ("chunk", "split", "tensor_split", "unbind", "meshgrid", "broadcast_tensors")
 
 
 def clone_first(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     if (target := written_reference(doc, place, write)) is not None:
-        name, statement = spelling(doc, target), doc.statement_of(target)
+        name, statement = doc.spelling(target), doc.statement_of(target)
         insertion = doc.insert_before(statement, f"{name} = {name}.clone()")
         yield rebinding(doc, f"Write into a copy of `{name}`", statement, insertion)
 
@@ -50,7 +59,7 @@ def clone_assigned(doc: Document, place: Place, text: str, roles: Roles) -> Iter
 
 def clone_each(doc: Document, parts: Sequence[ast.expr]) -> Iterator[Edit]:
     if parts:
-        text = f"Pass a copy of `{spelling(doc, parts[0])}`"
+        text = f"Pass a copy of `{doc.spelling(parts[0])}`"
         yield doc.edit(text, *(doc.call_method(part) for part in parts))
 
 
@@ -67,3 +76,17 @@ def saving_copies(doc: Document, place: Place) -> Iterator[Edit]:
     if statement and (change := doc.wrap(statement, header)):
         text = "Have autograd save copies, at the cost of their memory"
         yield Edit(text, doc.source, (change,), is_last_resort=True)
+
+
+def write_to_clone(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
+    """An edit for an in-place call whose result is used: it writes a clone, and gives that."""
+    call = doc.operation(place)
+    if isinstance(call, ast.Call) and is_result_used(doc, call):
+        if written := written_expression(doc, call, roles_at(write.scene, place)):
+            yield doc.edit("Write a copy", doc.call_method(written))
+
+
+def is_result_used(doc: Document, call: ast.Call) -> bool:
+    if isinstance(doc.scope_of(call), ast.Lambda):
+        return True
+    return not isinstance(doc.statement_of(call), ast.Expr | ast.AugAssign)

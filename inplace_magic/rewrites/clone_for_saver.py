@@ -8,24 +8,22 @@ from collections.abc import Iterator
 
 from ..facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
 from ..model import Place
-from ..source.expressions import in_place_method, keyword
-from . import copies, forms
-from .code import Documents, as_guesses
-from .document import Document, Edit
-from .syntax import (
-    REFERENCES,
+from ..source.document import Document, Documents
+from ..source.edit import Edit, as_guesses
+from ..source.expressions import REFERENCES, in_place_method, inplace_flag, keyword, may_meet
+from .clone import clone_arguments, clone_assigned, clone_each, clone_result
+from .operands import (
     arguments,
-    inplace_flag,
     is_direct,
     is_on_memory,
     is_op,
     may_be_tensor,
-    may_meet,
     operands,
     reference_to_memory,
     roles_at,
     written_expression,
 )
+from .out_of_place import through_a_temporary
 
 _POSITIONS = {
     **dict.fromkeys(("self", "input", "mat1"), 0),
@@ -37,16 +35,15 @@ _LAYERS = ("linear", "conv1d", "conv2d", "conv3d")
 
 def happens_inside(write: Write, place: Place) -> bool:
     """Whether the call that saved also made the write, so that no line lies between them."""
-    frames = (write.place, *write.place.callers) if write.place else ()
     is_same_round = (
         write.place and write.place.iterations[: len(place.iterations)] == place.iterations
     )
     return bool(is_same_round) and any(
-        frame.location == place.location and frame.span == place.span for frame in frames
+        frame.location == place.location and frame.span == place.span for frame in write.frames
     )
 
 
-def edits(code: Documents, saved: Saved, write: Write) -> Iterator[Edit]:
+def copied_for_saver(code: Documents, saved: Saved, write: Write) -> Iterator[Edit]:
     place = saved.place
     if place is None or (write.in_backward and saved.slot == "tensors"):
         return  # a Function's backward would write the copy
@@ -63,7 +60,7 @@ def edits(code: Documents, saved: Saved, write: Write) -> Iterator[Edit]:
     elif saved.slot == HOOK_SLOT:
         found = _bound_to_hook(doc, place, saved)
     elif saved.slot == FUNCTION_SLOT:
-        found = copies.clone_arguments(doc, place, roles_at(saved.scene, place))
+        found = clone_arguments(doc, place, roles_at(saved.scene, place))
     elif saved.is_result:
         found = _result(code, place, saved)
     else:
@@ -84,7 +81,7 @@ def _may_be_kept_inside(doc: Document, place: Place, write: Write) -> bool:
 def _attribute(doc: Document, place: Place) -> Iterator[Edit]:
     statement = doc.statement(place)
     if isinstance(statement, ast.Assign) and isinstance(statement.value, REFERENCES):
-        yield from copies.clone_each(doc, [statement.value])
+        yield from clone_each(doc, [statement.value])
 
 
 def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
@@ -97,7 +94,7 @@ def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
         case _:
             bound = []
     roles = roles_at(saved.scene, place)
-    yield from copies.clone_each(doc, [part for part in bound if is_on_memory(part, roles)])
+    yield from clone_each(doc, [part for part in bound if is_on_memory(part, roles)])
 
 
 def _is_layer(saved: Saved, place: Place) -> bool:
@@ -121,12 +118,13 @@ def _result_of_write(doc: Document, place: Place, saved: Saved, text: str) -> It
         parts = list(ast.walk(written))
         if isinstance(written, REFERENCES) and not any(isinstance(n, ast.Call) for n in parts):
             if _is_in_place(call, place):
-                yield forms.through_a_temporary(doc, call, written, saved.op)
+                yield through_a_temporary(doc, call, written, saved.op)
         elif roles and isinstance(doc.parent[call], ast.Assign):
             # An expression may have given a view, and `y = act(fc(y))` hides whether it has.
             is_new = not any(reference_to_memory(part, roles) for part in parts)
-            yield from copies.clone_assigned(doc, place, text, roles) if is_new else ()
-    yield from as_guesses(copies.clone_assigned(doc, place, text, roles))
+            if is_new:
+                yield from clone_assigned(doc, place, text, roles)
+    yield from as_guesses(clone_assigned(doc, place, text, roles))
 
 
 def _result(code: Documents, place: Place, saved: Saved) -> Iterator[Edit]:
@@ -137,14 +135,14 @@ def _result(code: Documents, place: Place, saved: Saved) -> Iterator[Edit]:
         yield from _result_of_write(doc, place, saved, text)
         return
     if saved.slot == "result" and is_direct(place):
-        yield from copies.clone_result(doc, place, text)
+        yield from clone_result(doc, place, text)
     elif saved.slot == "result" and _is_layer(saved, place) and isinstance(node, ast.Call):
         yield doc.edit(text, doc.call_method(node))
-    yield from copies.clone_assigned(doc, place, text, roles)
+    yield from clone_assigned(doc, place, text, roles)
     for caller in place.callers:  # the function may have kept it under another name too
-        found = code.at(caller, copies.clone_assigned, text, roles_at(saved.scene, caller))
+        found = code.at(caller, clone_assigned, text, roles_at(saved.scene, caller))
         yield from as_guesses(found)
-    yield from as_guesses(copies.clone_result(doc, place, text))
+    yield from as_guesses(clone_result(doc, place, text))
 
 
 def _operand(doc: Document, place: Place, saved: Saved, write: Write) -> Iterator[Edit]:
@@ -162,9 +160,9 @@ def _operand(doc: Document, place: Place, saved: Saved, write: Write) -> Iterato
     # `a * a` saves one tensor twice.
     spellings = {ast.unparse(part) for part in known or by_slot}
     sure = [part for part in parts if ast.unparse(part) in spellings]
-    yield from copies.clone_each(doc, sure)
+    yield from clone_each(doc, sure)
     for part in parts:
-        yield from as_guesses(copies.clone_each(doc, [part]))
+        yield from as_guesses(clone_each(doc, [part]))
 
 
 def _by_slot(

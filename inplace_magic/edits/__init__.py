@@ -1,1 +1,0 @@
-"""Proposes edits to the user's source."""
