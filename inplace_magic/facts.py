@@ -154,34 +154,6 @@ class OlderGraph:
     is_repeated: bool  # the newer part has the saving op again
 
 
-class Loss(Enum):
-    """Why a write did not reach the tensor that it names."""
-
-    COPY = auto()
-    COMPUTED = auto()  # the attribute is worked out anew
-    TEMPORARY_DATA = auto()  # `.data =` on an object that nothing keeps
-    FRESH_DICT = auto()
-    FRESH_LAYER_DICT = auto()  # its entries are modules, so there is nothing to copy into
-    REPEATED_INDEX = auto()
-    DROPPED_RESULT = auto()
-    DROPPED_ON_COMPUTED = auto()  # keeping the result would not help either
-
-
-@dataclass(slots=True)
-class LostWrite:
-    loss: Loss
-    write: Write
-    subject: str  # what the user meant to change
-    state: TensorState | None = None  # of the subject
-    copy: AliasLink | None = None
-    updates: int = 0  # for repeated indices: how many were asked for, and in how many places
-    places: int = 0
-    index_shapes: tuple[tuple[int, ...] | None, ...] = ()  # None for a part that is no tensor
-    copy_shape: tuple[int, ...] = ()
-    stored_as: str | None = None  # the attribute that a computed one can be changed through
-    count: int = 1
-
-
 class Symptom(Enum):
     """How a rebinding showed."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import OrderedDict
 from functools import cache
 from typing import Any
 
@@ -166,3 +167,8 @@ def is_recomputed_by_hook(module: torch.nn.Module, name: str) -> bool:
 def stored_behind_hook(module: torch.nn.Module, name: str) -> str | None:
     """The parameter that such an attribute is computed from, if there is just one."""
     return f"{name}_orig" if f"{name}_orig" in module._parameters else None
+
+
+def is_state_dict(value: object) -> bool:
+    """Whether `Module.state_dict` made it, which leaves its version numbers on the dict."""
+    return type(value) is OrderedDict and "_metadata" in vars(value)

@@ -9,6 +9,10 @@ from .gradient_write.rule import GradientWriteRule
 from .inference_write import InferenceWriteRule
 from .kept_history.rule import KeptHistoryRule
 from .leaf_write import LeafWriteRule
+from .lost_write.dropped import DroppedResultRule
+from .lost_write.fresh_dicts import FreshDictRule
+from .lost_write.repeated import RepeatedIndexRule
+from .lost_write.temporaries import TemporaryRule
 from .overlap_write import OverlapWriteRule
 from .refused_write.rule import RefusedWriteRule
 from .rule import Rule
@@ -29,6 +33,10 @@ RULES: list[type[Rule]] = [
     CollectiveRule,
     AliasWriteRule,
     ArgumentWriteRule,
+    TemporaryRule,
+    DroppedResultRule,
+    RepeatedIndexRule,
+    FreshDictRule,
     KeptHistoryRule,
     GradientWriteRule,
     StaleCacheRule,

@@ -5,7 +5,6 @@ import sys
 import pytest
 import torch
 
-from inplace_magic.compat import sealing
 from inplace_magic.trials import runner
 from inplace_magic.trials.runner import chosen_runner
 

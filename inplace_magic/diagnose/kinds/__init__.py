@@ -8,10 +8,9 @@ from typing import Any
 from ... import facts as seen
 from ...findings.wording import Wording
 from ...model import Finding
-from . import lost_write, rebound_parameter
+from . import rebound_parameter
 
 _WORDINGS: dict[type, Callable[[Any, Wording], Finding]] = {
-    seen.LostWrite: lost_write.finding,
     seen.ReboundParameter: rebound_parameter.finding,
 }
 

@@ -108,8 +108,13 @@ class Calls:
             self.captured.by_hook(call)
         if self._events.after_call:
             self._events.after_call.emit(call)
-        for target in targets:
-            self._writes.finish(call, target)
+        if targets:
+            for target in targets:
+                self._writes.finish(call, target)
+        elif call.is_dropped:
+            self._events.result_dropped.emit(call)
+        elif op.name == "__getitem__" and len(outputs) == 1 and outputs[0]._base is None:
+            self._events.gathered.emit(call)
 
     def _expose(self, call: Call, memory: Memory) -> None:
         self._run.copies.expose(memory)

@@ -47,7 +47,7 @@ class Keepers:
     def _on_site_found(self, frame: Frame) -> None:
         statement = frame.statement
         if statement.keepers and statement.kept and frame.code.code.co_name != "__init__":
-            frame.site.trigger = _keeps_a_tensor, self._note_kept_names
+            frame.site.triggers.append((_keeps_a_tensor, self._note_kept_names))
 
     def _note_kept_names(self, frame: Frame) -> None:
         for path in frame.statement.kept:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...compat.frames import SWITCHING_IS_CHEAP, pdb_is_monitoring
+from ...compat.frames import SWITCHING_IS_CHEAP, drops_result, pdb_is_monitoring
 from ...compat.landmarks import only_dispatches
 from ...compat.modes import DISPATCHER_CODE, hidden_from_modes, insert_mode, remove_mode
 from ..program.position import LibraryLine
@@ -55,6 +55,7 @@ class _Caller(NamedTuple):
     relay: Relay  # calls a function as if from that line, so that its warnings still point there
     library: LibraryLine | None
     only_dispatches: bool
+    drops_result: bool
     code: CodeType  # kept, so that its id is not reused
 
 
@@ -65,7 +66,8 @@ def _caller(frame: FrameType) -> _Caller:
     )
     library = (code.co_filename, lineno) if is_library_file(code.co_filename) else None
     is_thin = only_dispatches(code) or code is DISPATCHER_CODE
-    return _Caller(FunctionType(relay, frame.f_globals), library, is_thin, code)
+    drops = drops_result(code, frame.f_lasti)
+    return _Caller(FunctionType(relay, frame.f_globals), library, is_thin, drops, code)
 
 
 class WatchMode(TorchFunctionMode):
@@ -100,13 +102,14 @@ class WatchMode(TorchFunctionMode):
                 if native.f_code is DISPATCHER_CODE:
                     native = native.f_back.f_back
                 key = id(native.f_code) << 24 | native.f_lasti
-                relay, library, is_thin, _ = self.callers.get(key) or self._caller_at(native)
+                relay, library, is_thin, drops, _ = self.callers.get(key) or self._caller_at(native)
                 if not (run.is_active and thread.stack and traced_by is tracer.function):
                     op = _UNKNOWN
                 elif op.is_recorded:
                     frame = thread.stack[-1]
                     if native is frame.native:
                         call = Call(op, func, args, kwargs, frame.position(), True)
+                        call.is_dropped = drops
                     else:
                         library = self._library_line(native) if is_thin else library
                         call = Call(op, func, args, kwargs, frame.position(library), False)

@@ -58,7 +58,7 @@ class Codes:
         for site in self.sites:
             site.listeners.clear()
             site.children.clear()
-            site.trigger = None
+            site.triggers.clear()
 
 
 class TracedFrame(Frame):
@@ -106,8 +106,9 @@ class TracedFrame(Frame):
         self.count += 1
         if site.listeners or self.begins:
             self.tracer.guarded(self._begin_statement)
-        if site.trigger and site.trigger[0](self):
-            self.tracer.guarded(site.trigger[1], self)
+        for test, listener in site.triggers:
+            if test(self):
+                self.tracer.guarded(listener, self)
 
     def _first_visit(self) -> Site:
         return self.tracer.guarded(self.site_here) or self.site

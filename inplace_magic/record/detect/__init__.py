@@ -1,9 +1,5 @@
 """One detector for each way to go wrong. Each takes the run, and subscribes to its events."""
 
-from .lost import LostWrites
 from .rebound import Rebindings
 
-DETECTORS = (
-    LostWrites,
-    Rebindings,
-)
+DETECTORS = (Rebindings,)

@@ -39,8 +39,8 @@ class Site:
         self.in_library = in_library  # the last module is running, and this line only called it
         self.called_at: LibraryLine | None = None  # of a single layer, in another library
         self.listeners: list[Callable[[Any], None]] = []  # get the frame as the statement begins
-        # A quick test of the frame, which may call nothing of torch's, and a listener if it holds.
-        self.trigger: tuple[Callable[[Any], bool], Callable[[Any], None]] | None = None
+        # Each is a quick test of the frame, which no mode may see, and a listener for when it holds.
+        self.triggers: list[tuple[Callable[[Any], bool], Callable[[Any], None]]] = []
         self.children: dict[Any, Any] = {}  # the sites of what it calls
         self.last_clock = 0
         self._owners_entered = (0, 0)  # a clock, and how many during it

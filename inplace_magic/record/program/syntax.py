@@ -6,6 +6,8 @@ import ast
 
 from ...compat.frames import span_at
 from ...source.expressions import receivers
+from ...source.liveness import Liveness, liveness
+from .frames import Frame
 from .paths import Path
 from .position import Position
 from .statements import Statement, path_of
@@ -47,3 +49,10 @@ def running_part(position: Position) -> ast.AST | None:
         start = line or 0, column or 0
         parts = [p for p in parts if isinstance(p, ast.stmt) and (p.lineno, p.col_offset) <= start]
     return parts[-1] if parts else None
+
+
+def is_last_use(frame: Frame, part: ast.stmt, name: str) -> bool:
+    """Whether `name` is a function's own variable, which later lines at most write."""
+    if not (frame.code.is_function and name in frame.code.local_names):
+        return False
+    return liveness(frame.code.table.doc, part, name, past_writes=True) is Liveness.GONE

@@ -52,6 +52,7 @@ class Call:
     needed_grad: tuple[bool, ...] = ()  # of each input, before a write
     versions: list[int | None] | None = None  # of each input, if it may write any of them
     result: Any = None
+    is_dropped = False  # the user's line throws its result away
     node: LiveNode | None = None  # the new history of the first output that has one
 
     def __init__(

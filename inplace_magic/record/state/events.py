@@ -48,6 +48,8 @@ class Events:
 
         self.before_call: Event[[Call]] = Event()
         self.after_call: Event[[Call]] = Event()  # before its `after_write`s
+        self.result_dropped: Event[[Call]] = Event()  # by the user's line, and it wrote nothing
+        self.gathered: Event[[Call]] = Event()  # an index has given a copy
         self.call_failed: Event[[Call, BaseException]] = Event()
         self.attribute_set: Event[[Tensor, str]] = Event()  # `.grad` and its kin, just before
         self.hook_added: Event[[Call]] = Event()  # `Tensor.register_hook`, just before

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ... import facts
-from . import lost_write, rebound_parameter
+from . import rebound_parameter
 
 RULES: dict[type, Any] = {
-    facts.LostWrite: lost_write.edits,
     facts.ReboundParameter: rebound_parameter.edits,
 }

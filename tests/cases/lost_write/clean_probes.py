@@ -2,7 +2,7 @@
 # after: training
 def works(x):
     try:
-        x.exp()
+        x.exp()  # @note:lost-write
     except RuntimeError:
         return False
     return True

@@ -1,5 +1,5 @@
 # clean
 # after: training
 for _ in range(3):
-    torch.tanh(t)
+    torch.tanh(t)  # @note:lost-write
 done = True

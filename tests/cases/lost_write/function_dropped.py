@@ -1,4 +1,4 @@
-# warning: lost-write
+# note: lost-write
 # after: training
 # cured: X.min() == 0
 F.relu(X)  # @write

@@ -1,4 +1,4 @@
-# warning: lost-write
+# note: lost-write
 # after: training
 # cured: out.min() == 0
 def attend(scores):

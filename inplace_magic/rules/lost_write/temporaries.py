@@ -1,23 +1,24 @@
-"""A write to a copy that dies unread. The syntax picks the suspects, and the memory's fate decides."""
+"""A write to a copy that dies unread. The syntax picks the suspects, and the run decides.
+
+t[mask][:, 0] = 1
+layer.weight.float().add_(delta)
+"""
 
 from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import torch
 
-from ....compat.frames import drops_result
-from ....compat.op_table import MAY_COPY, VIEW_ATTRIBUTES
-from ....compat.tensors import base_of, is_recomputed_by_hook, stored_behind_hook
-from ....facts import AliasLink, Loss, LostWrite, Write
-from ....source.expressions import in_place_method, keyword, receivers, targets_of
-from ....source.liveness import Liveness, liveness
-from ...program.frames import Frame
-from ...program.paths import (
+from ...compat.frames import drops_result
+from ...compat.op_table import MAY_COPY, VIEW_ATTRIBUTES
+from ...compat.tensors import base_of, is_recomputed_by_hook, stored_behind_hook
+from ...facts import AliasLink, Write
+from ...record.program.frames import Frame
+from ...record.program.paths import (
     Access,
     Found,
     Path,
@@ -26,14 +27,25 @@ from ...program.paths import (
     module_attributes,
     value_kind,
 )
-from ...program.position import Position
-from ...program.syntax import end_of, leading_path, running_end, running_expression, simple_parts
-from ...state.calls import Call, Target
-from ...state.memory import Memory, memory_of
-from ...state.names import find
-from ...state.run import Run
-from ...state.snapshots import state_of
-from .measuring import Measuring
+from ...record.program.position import Position
+from ...record.program.syntax import (
+    end_of,
+    is_last_use,
+    leading_path,
+    running_end,
+    running_expression,
+    simple_parts,
+)
+from ...record.state.calls import Call, Target
+from ...record.state.memory import Memory, memory_of
+from ...record.state.names import find
+from ...record.state.run import Run
+from ...record.state.snapshots import state_of
+from ...source.expressions import in_place_method, keyword, receivers, targets_of
+from ..rule import Rule
+from .bare_calls import BareCalls
+from .evidence import Loss, LostWrite
+from .unread import if_dead_unread
 
 _INITIALISERS = torch.nn.init.__file__
 
@@ -48,6 +60,7 @@ class _Unused(NamedTuple):
 
 
 def _receiver_in(part: ast.stmt, call: Call, frame: Frame) -> ast.expr | None:
+    """The expression that the call writes, if this statement does nothing more with it."""
     position, end = call.position, running_end(call.position)
     if call.op.name in ("__setitem__", "data=") and call.from_user:
         ends = (target for target in targets_of(part) if end_of(target) == end)
@@ -75,22 +88,21 @@ def _receiver_in(part: ast.stmt, call: Call, frame: Frame) -> ast.expr | None:
 
 
 def _unused(call: Call, frame: Frame) -> _Unused | None:
+    """The write of a call, if no later code can name what it wrote."""
     statement = frame.statement
     for part in simple_parts(statement):
         if (receiver := _receiver_in(part, call, frame)) is not None:
             root = [*receivers(receiver)][-1]
             if not isinstance(root, ast.Name) or (path := leading_path(receiver)) is None:
                 return None
-            is_local = frame.code.is_function and root.id in frame.code.local_names
-            is_last = is_local and (
-                liveness(frame.code.table.doc, part, root.id, past_writes=True) is Liveness.GONE
-            )
+            is_last = is_last_use(frame, part, root.id)
             if is_last or receiver is not root:
                 return _Unused(receiver, path, isinstance(part, ast.Expr), is_last)
     return None
 
 
 def _property_in(found: Found) -> property | None:
+    """The property at which a path stops, if it stops at one."""
     if found.rest and found.rest[0][0] is Access.ATTRIBUTE and not is_tensor(found.value):
         member = inspect.getattr_static(type(found.value), found.rest[0][1], None)
         return member if isinstance(member, property) else None
@@ -98,27 +110,28 @@ def _property_in(found: Found) -> property | None:
 
 
 def is_set_by_hook(found: Found) -> bool:
+    """Whether a path ends in a weight that a hook works out before each forward pass."""
     if not (found.owners and value_kind(found.owners[-1]) is ValueKind.MODULE):
         return False
     return is_recomputed_by_hook(found.owners[-1], found.path.links[-1][1])
 
 
-class Temporaries:
-    def __init__(self, run: Run, measuring: Measuring) -> None:
-        self._run = run
-        self._measuring = measuring
-        self._unused: dict[object, _Unused | None] = {}
-        self._unread: set[Memory] = set()
-        run.events.after_write.add(self._after_write)
+class TemporaryRule(Rule):
+    """Looks at the first writes to each memory, and follows those that may be to a temporary."""
 
-    def _after_write(self, call: Call, target: Target) -> None:
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._bare_calls = run.shared(BareCalls)
+        self._unused: dict[object, _Unused | None] = {}
+
+    def after_write(self, call: Call, target: Target) -> None:
         memory, position = target.memory, call.position
         # A temporary is met at its first write, or at the second half of `t[i] += 1`.
         if memory is None or (len(memory.recent) > 2 and not call.op.sets):
             return
         if not (call.from_user or (position.library and position.library[0] == _INITIALISERS)):
             return
-        key, frame = (position.site, position.offset), self._run.frame
+        key, frame = (position.site, position.offset), self.run.frame
         if key not in self._unused:
             self._unused[key] = _unused(call, frame)
         if (unused := self._unused[key]) is not None:
@@ -127,21 +140,20 @@ class Temporaries:
     def _consider(
         self, call: Call, target: Target, memory: Memory, unused: _Unused, found: Found
     ) -> None:
-        run, frame = self._run, self._run.frame
-        key = "lost", call.position.site.location
+        run, frame = self.run, self.run.frame
         evidence = partial(self._evidence, call, target)
         if member := _property_in(found):
             computed = evidence(Loss.COMPUTED, str(found.path.then(found.rest[0])))
             if member.fset and not _is_lost_twice(call, target, memory):
                 computed.stored_as = found.rest[0][1]
             if not call.op.sets:
-                self._if_it_dies(frame, memory, lambda: run.report(key, lambda: computed))
+                if_dead_unread(run, frame, memory, memory.storage, partial(self._report, computed))
             elif _was_just_computed(call, target, memory):
-                run.report(key, lambda: computed)
+                self._report(computed)
         elif not is_tensor(found.value):
             if call.op.sets and _is_on_temporary(call, target):
                 subject = ast.unparse(unused.receiver)
-                run.report(key, lambda: evidence(Loss.TEMPORARY_DATA, subject))
+                self._report(evidence(Loss.TEMPORARY_DATA, subject))
         elif is_set_by_hook(found):
             module, name = found.owners[-1], found.path.links[-1][1]
             stored = module_attributes(module)["_parameters"].values()
@@ -149,17 +161,17 @@ class Temporaries:
                 lost = evidence(Loss.COMPUTED, str(found.path))
                 if not _is_lost_twice(call, target, memory):
                     lost.stored_as = stored_behind_hook(module, name)
-                run.report(key, lambda: lost)
+                self._report(lost)
         elif call.op.sets:
             if found.value is not target.tensor and _is_on_temporary(call, target):
-                run.report(key, lambda: evidence(Loss.TEMPORARY_DATA, str(found.path), found))
+                self._report(evidence(Loss.TEMPORARY_DATA, str(found.path), found))
         elif memory.origin is not None:
             self._consider_copy(call, target, memory, unused, *memory.origin)
 
     def _consider_copy(
         self, call: Call, target: Target, memory: Memory, unused: _Unused, op: str, made: Position
     ) -> None:
-        run, frame = self._run, self._run.frame
+        run, frame = self.run, self.run.frame
         is_here = made.clock == call.position.clock
         if is_here and (op in ("clone", "__deepcopy__") or op.startswith("new_")):
             return  # nobody takes these for the tensor itself
@@ -179,38 +191,19 @@ class Temporaries:
         lost.copy, lost.copy_shape = AliasLink(op, made.place()), (*base_of(target.tensor).shape,)
         if is_here and unused.is_call:
             # Nothing else can hold a result that was made and dropped in one expression.
-            self._measuring.report_unless_idle(call, source.value, lambda: lost)
-            return
-        report = partial(run.report, ("lost", call.position.site.location), lambda: lost)
-        if is_here or frame.parent is not None:
-            self._if_it_dies(frame if is_here else frame.parent, memory, report)  # type: ignore[arg-type]
+            # An index may pick other elements each time, so its copy is never a repeat.
+            copied = target.tensor if op == "__getitem__" else source.value
+            self._bare_calls.lost_values(call, copied, lambda: lost)
+        elif last := frame if is_here else frame.parent:
+            if_dead_unread(run, last, memory, memory.storage, partial(self._report, lost))
 
-    def _if_it_dies(self, frame: Frame, memory: Memory, report: Callable[[], None]) -> None:
-        """Unread, and by the end of that frame's statement."""
-        if memory in self._unread:
-            return
-        self._unread.add(memory)
-        self._run.events.after_call.add(self._after_call)
-
-        def at_end(frame: Frame) -> None:
-            if memory in self._unread and memory.storage() is None:
-                report()
-            self._unread.discard(memory)
-            if not self._unread:
-                self._run.events.after_call.discard(self._after_call)
-
-        frame.at_end.append(at_end)
-
-    def _after_call(self, call: Call) -> None:
-        passed_on = [*map(memory_of, call.outputs), *(target.memory for target in call.targets)]
-        for memory in map(memory_of, () if call.op.sets else call.inputs):
-            if memory is not None and memory not in passed_on:
-                self._unread.discard(memory)
+    def _report(self, lost: LostWrite) -> None:
+        self.run.add(lost.key, lost)
 
     def _evidence(
         self, call: Call, target: Target, loss: Loss, subject: str, found: Found | None = None
     ) -> LostWrite:
-        run = self._run
+        run = self.run
         tensor = found and found.value
         state = None if tensor is None else state_of(tensor, run.limits.max_values)
         write = Write(
@@ -221,11 +214,11 @@ class Temporaries:
             node=run.describe.node_id(target.shown),
             grad_enabled=torch.is_grad_enabled() or not call.from_user,  # `init` turns it off
         )
-        return LostWrite(loss, write, subject, state)
+        return LostWrite(write, loss, subject, state)
 
 
 def _is_on_temporary(call: Call, target: Target) -> bool:
-    """`.data =` changes one object, and this statement has only just made it."""
+    """Whether `.data =` is set on an object that this statement has only just made."""
     alias = target.alias
     if alias is None or alias.position.clock != call.position.clock:
         return False
@@ -239,7 +232,7 @@ def _was_just_computed(call: Call, target: Target, memory: Memory) -> bool:
 
 
 def _is_lost_twice(call: Call, target: Target, memory: Memory) -> bool:
-    """As in `pruned.weight[mask].zero_()`, which would miss a stored tensor too."""
+    """Whether the write would miss a stored tensor too, as `pruned.weight[mask].zero_()` does."""
     if call.op.sets:
         return _is_on_temporary(call, target)
     if memory.origin is None or (made := memory.origin[1]).clock != call.position.clock:

@@ -5,22 +5,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ...compat.op_table import CASTS, RESHAPES, VIEWS
-from ...facts import Loss, LostWrite
-from ...source.document import Document, Documents
-from ...source.edit import Check, Edit, on_purpose
+from ...rewrites.operands import Roles, argument_code, first_operand, is_function_call, roles_at
+from ...source.document import Document
+from ...source.edit import Edit
 from ...source.expressions import has_name, is_data, is_reference, keyword, method_of, receivers
-from ..operands import Roles, argument_code, first_operand, is_function_call, roles_at
+
+if TYPE_CHECKING:
+    from .evidence import LostWrite
+
 
 _ARITHMETIC = "add sub mul div pow neg clamp clip lerp masked_fill addcmul addcdiv".split()
-_FLAGGED = "relu relu6 leaky_relu elu selu celu silu mish hardtanh hardswish dropout".split()
-
-
-def edits(lost: LostWrite, code: Documents) -> Iterator[Edit]:
-    rewrite, place = _REWRITES.get(lost.loss), lost.write.place
-    if rewrite and place and (statement := (doc := code.doc(place)).statement(place)):
-        yield from on_purpose(rewrite(doc, statement, lost), Check.NOTHING, "")
 
 
 def _roles(lost: LostWrite) -> Roles:
@@ -30,6 +27,7 @@ def _roles(lost: LostWrite) -> Roles:
 def _instead(
     doc: Document, statement: ast.stmt, lost: LostWrite, text: str, *lines: str
 ) -> Iterator[Edit]:
+    """An edit that puts `lines` in the place of the statement, under `no_grad` if a leaf needs that."""
     is_refused = lost.write.is_parameter and lost.write.grad_enabled
     for change in doc.as_lines(statement, lines, is_refused and not _is_detached(lines[-1])):
         yield doc.edit(text, change)
@@ -85,7 +83,7 @@ def _written_back(doc: Document, copy: ast.AST, lost: LostWrite, value: str) -> 
 def _one_index(
     doc: Document, statement: ast.stmt, copy: ast.Subscript, lost: LostWrite
 ) -> str | None:
-    """`x[mask][:, 0] = 1` as `x[mask, 0] = 1`, and `x[rows].zero_()` as `x[rows] = 0`."""
+    """The statement with one index: `x[mask, 0] = 1` for `x[mask][:, 0] = 1`. None if it has no such form."""
     outer = doc.parent[copy]
     if isinstance(outer, ast.Subscript) and isinstance(outer.ctx, ast.Store):
         first, *rest = _parts(outer.slice)
@@ -106,12 +104,14 @@ def _one_index(
 
 
 def _returns_the_copy(doc: Document, node: ast.AST, copy: ast.AST, lost: LostWrite) -> bool:
+    """Whether a chain of in-place calls gives the copy that it starts from."""
     while isinstance(node, ast.Call) and node is not copy and method_of(node).endswith("_"):
         node = first_operand(doc, node, _roles(lost)) or node.func
     return node is copy
 
 
-def _through_copy(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+def through_copy(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+    """Edits for a write that went into a copy."""
     assert lost.copy is not None
     made, text = lost.copy.place, f"Write the result back into `{lost.subject}`"
     copy = doc.operation(made) if made.location.filename == doc.source.filename else None
@@ -137,6 +137,7 @@ def _through_copy(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterat
 def _named_copy(
     doc: Document, statement: ast.stmt, copy: ast.AST, lost: LostWrite, text: str
 ) -> Iterator[Edit]:
+    """An edit that writes a named copy back, after the last line that mentions it."""
     match doc.parent[copy]:
         case ast.Assign(targets=[ast.Name(id=name)]) as made if has_name(statement, name):
             last = [other for other in doc.block_of(made) if has_name(other, name)][-1]
@@ -146,7 +147,8 @@ def _named_copy(
                 yield doc.edit(text, doc.insert_after(last, line))
 
 
-def _through_attribute(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+def through_attribute(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+    """Edits for a write to a computed attribute."""
     attribute = lost.subject.rpartition(".")[2]
     links = (node for node in ast.walk(statement) if getattr(node, "attr", None) == attribute)
     if lost.stored_as is None or not isinstance(node := next(links, None), ast.Attribute):
@@ -166,13 +168,14 @@ def _through_attribute(doc: Document, statement: ast.stmt, lost: LostWrite) -> I
         yield doc.edit(f"Change a copy, and assign it to `{name}`", change)
 
 
-def _copied_in(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+def copied_in(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+    """Edits that copy values in, where the line only swapped a temporary."""
     text = "Copy the values in"
     match statement:
         case ast.Assign(targets=[ast.Attribute(value=target)], value=value):
             line = f"{doc.code(target)}.copy_({doc.code(value)})"
-        case ast.Assign(targets=[ast.Subscript(value=listing) as target], value=value):
-            detached = "" if method_of(listing) == "state_dict" else ".detach()"
+        case ast.Assign(targets=[ast.Subscript() as target], value=value):
+            detached = "" if str(lost.write.name).endswith("state_dict()") else ".detach()"
             line = f"{doc.code(target)}{detached}.copy_({doc.code(value)})"
         case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Attribute(model, "state_dict"))), [new])):
             text = "Load the entries"
@@ -182,12 +185,16 @@ def _copied_in(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[
     yield from _instead(doc, statement, lost, text, line)
 
 
-def _accumulated(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+def accumulated(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+    """Edits that add up the updates to repeated indices."""
     match statement:
         case ast.AugAssign(target=ast.Subscript() as target, op=op, value=value):
             pass
-        case ast.Assign(targets=[ast.Subscript() as target], value=ast.BinOp(op=op, right=value)):
-            pass
+        case ast.Assign([ast.Subscript() as target], ast.BinOp(left, op, value)):
+            if isinstance(op, ast.Add) and ast.unparse(value) == ast.unparse(target):
+                left, value = value, left
+            if ast.unparse(left) != ast.unparse(target):
+                return
         case _:
             return
     name, torch, parts = doc.code(target.value), doc.torch_name(), _parts(target.slice)
@@ -201,14 +208,7 @@ def _accumulated(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
     if any(isinstance(part, ast.Slice) or ast.unparse(part) == "None" for _, part in chosen):
         return
     if chosen[-1][0] == len(chosen) - 1:
-        indices = [
-            f"*{doc.code(part.value)}"
-            if isinstance(part, ast.Starred)
-            else doc.code(part)
-            if shapes[dim] is not None
-            else f"{torch}.as_tensor({doc.code(part)})"
-            for dim, part in chosen
-        ]
+        indices = [_as_index_tensor(doc, part, shapes[dim] is not None) for dim, part in chosen]
         index = f"({', '.join(indices)}{',' * (len(indices) == 1)})"
         amount = f"{torch}.as_tensor({amount}, dtype={name}.dtype)"
         line = f"{name}.index_put_({index}, {amount}, accumulate=True)"
@@ -221,7 +221,8 @@ def _accumulated(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
     yield doc.edit("Add up the updates", doc.replace(statement, line))
 
 
-def _result_kept(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+def result_kept(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator[Edit]:
+    """Edits that assign a dropped result, or use the in-place form."""
     if not (isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call)):
         return
     if (receiver := first_operand(doc, call, _roles(lost))) is None or lost.state is None:
@@ -245,7 +246,7 @@ def _result_kept(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
     inner = doc.code_with(receiver, *twins)
     if not is_function_call(doc, call, _roles(lost)):
         line = f"{inner}.{op}_({argument_code(doc, call)})"
-    elif op in _FLAGGED and not doc.code(call.func).endswith(f"{doc.torch_name()}.{op}"):
+    elif lost.has_flag:
         flag = keyword(call, "inplace")
         rest = [doc.code(part) for part in (*call.args[1:], *call.keywords) if part is not flag]
         line = f"{doc.code(call.func)}({', '.join((inner, *rest))}, inplace=True)"
@@ -254,11 +255,8 @@ def _result_kept(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
     yield from instead("Use the in-place form", line)
 
 
-_REWRITES = {
-    Loss.COPY: _through_copy,
-    Loss.COMPUTED: _through_attribute,
-    Loss.TEMPORARY_DATA: _copied_in,
-    Loss.FRESH_DICT: _copied_in,
-    Loss.REPEATED_INDEX: _accumulated,
-    Loss.DROPPED_RESULT: _result_kept,
-}
+def _as_index_tensor(doc: Document, part: ast.expr, is_tensor: bool) -> str:
+    """One part of an index, as the code that `index_put_` takes."""
+    if isinstance(part, ast.Starred):
+        return f"*{doc.code(part.value)}"
+    return doc.code(part) if is_tensor else f"{doc.torch_name()}.as_tensor({doc.code(part)})"

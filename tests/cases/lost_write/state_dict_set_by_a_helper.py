@@ -1,0 +1,7 @@
+# warning: lost-write
+import torch
+def put(entries, name, value):
+    entries[name] = value  # @write
+model = torch.nn.Linear(2, 2)
+put(model.state_dict(), "bias", torch.zeros(2))
+result = model.bias.detach()
