@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .model import Location, Place, TensorState
 
@@ -86,6 +86,7 @@ class Holder(NamedTuple):
     part: tuple[int, int] | None = None  # the call that split the memory, and which part
     container: str | None = None  # "tuple" or "list", if it holds several tensors
     is_view: bool = False
+    is_optimizer: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -154,39 +155,11 @@ class OlderGraph:
     is_repeated: bool  # the newer part has the saving op again
 
 
-class Symptom(Enum):
-    """How a rebinding showed."""
-
-    NO_GRADIENT = auto()  # the new tensor gets no `.grad`
-    DISCARDED = auto()  # nothing reads the new tensor
-    LEFT_OUT = auto()  # an optimizer goes on with the old one
-    REJECTED = auto()  # a module takes only a Parameter
-
-
-@dataclass(slots=True)
-class ReboundParameter:
-    symptom: Symptom
-    write: Write  # the assignment
-    old: TensorState | None
-    new: TensorState | None
-    holders: tuple[str, ...] = ()  # of the old one
-    noticed: Place | None = None
-    raised: bool = False
-    untrained: tuple[str, ...] = ()
-    optimizer: str | None = None
-    tensor_name: str | None = None  # of `new`, which may be one of a layer's parameters
-    is_update: bool = False  # the new tensor is computed from the old
-    count: int = 1
-
-
 @dataclass(frozen=True, slots=True)
 class GraphPoint:
     op: str
     place: Place | None
     node: int | None
-
-
-OldEvidence = Any
 
 
 class CallKey(NamedTuple):

@@ -20,7 +20,6 @@ from .record.capture.raw_writes import RawWrites
 from .record.capture.regions import Regions
 from .record.capture.threads import Threads
 from .record.capture.writes import Writes
-from .record.detect import DETECTORS
 from .record.limits import Limits
 from .record.measure import Measuring
 from .record.program.user_code import DescribeCell, UserCode
@@ -48,10 +47,8 @@ class Recorder:
         user_code = UserCode(limits.include, describe_cell)
         self._run = run = Run(limits, user_code, cross_cell or CrossCellState())
         self.recording = run.recording
-        self._timeline = Timeline(run)  # first, so that a detector finds each write drawn
-        Measuring(run)  # next, so that a detector finds each backward judged
-        for detector in DETECTORS:
-            detector(run)
+        self._timeline = Timeline(run)  # first, so that a rule finds each write drawn
+        Measuring(run)  # next, so that a rule finds each backward judged
         for rule in RULES:
             rule(run)
         if advise:

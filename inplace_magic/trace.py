@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
-from .diagnose import diagnose
+from .findings.diagnose import diagnose
 from .findings.ignoring import Ignores, load_ignores
 from .findings.report import Recording, Report
 from .findings.try_line import suggest

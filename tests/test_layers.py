@@ -2,9 +2,14 @@
 
 import ast
 import graphlib
+from collections import Counter
 from pathlib import Path
 
 import inplace_magic
+from inplace_magic.model import Kind
+from inplace_magic.record.state.events import Events
+from inplace_magic.rules import RULES
+from inplace_magic.rules.common.refusal import RefusalRule
 
 PACKAGE = Path(inplace_magic.__file__).parent
 LAYERS = [
@@ -39,11 +44,7 @@ def imports():
 
 def test_no_layer_imports_its_own_level_or_above():
     level = {name: number for number, names in enumerate(LAYERS) for name in names}
-    assert [
-        (a, b)
-        for a, b, is_ours in imports()
-        if is_ours and "diagnose" not in (a, b) and level[a] >= level[b]
-    ] == []
+    assert [(a, b) for a, b, is_ours in imports() if is_ours and level[a] >= level[b]] == []
 
 
 def test_only_recording_and_trials_import_torch():
@@ -90,7 +91,7 @@ def imports_within(folder):
 def test_the_recorder_imports_downward_only():
     layers = [
         "__init__",
-        "capture detect measure breaking usage",
+        "capture measure breaking usage",
         "state",
         "program",
         "limits",
@@ -99,5 +100,28 @@ def test_the_recorder_imports_downward_only():
     assert [(a, b) for a, b in imports_within(PACKAGE / "record") if level[a] >= level[b]] == []
 
 
-def test_no_detector_imports_another():
-    assert {a for a, _ in imports_within(PACKAGE / "record" / "detect")} == {"__init__"}
+def test_no_rule_imports_another():
+    pairs = set(imports_within(PACKAGE / "rules"))
+    assert {b for a, b in pairs if a != "__init__"} == {"rule", "common"}
+
+
+def test_each_kind_has_its_code_and_its_cells_under_its_name():
+    for kind in Kind:
+        name = kind.replace("-", "_")
+        assert (PACKAGE / "rules" / name).is_dir() or (PACKAGE / "rules" / f"{name}.py").is_file()
+        assert (Path(__file__).parent / "cases" / name / "expected.txt").is_file()
+
+
+def test_a_public_method_of_a_rule_has_the_name_of_an_event():
+    """A misspelt one would never be called."""
+    known = {*vars(Events()), *dir(RefusalRule), "reasons"}
+    assert [
+        name for rule in RULES for name in dir(rule) if name[0] != "_" and name not in known
+    ] == []
+
+
+def test_no_class_name_is_used_twice():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("*.py"))
+    classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    counts = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in counts.items() if count > 1] == []

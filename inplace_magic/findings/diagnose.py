@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from ..model import Finding, Kind, Mark, Severity
-from .evidence import Evidence
+from .evidence import Evidence, evidence_of
 from .library_lines import library_line, without_clutter
 from .report import Recording
 from .try_line import suggest
 from .wording import Card, Wording
 
 
-def diagnose(recording: Recording, old: Iterable[Finding] = ()) -> list[Finding]:
+def diagnose(recording: Recording) -> list[Finding]:
     """The findings of a run: what PyTorch raised about, then other errors, warnings and notes."""
     groups: dict[object, list[Evidence]] = {}
-    new = [item for item in recording.evidence if isinstance(item, Evidence)]
-    for evidence in sorted(new, key=lambda item: item.rank):
+    for evidence in sorted(recording.evidence, key=lambda item: item.rank):
         groups.setdefault(evidence.group, []).append(evidence)
-    findings = [*old, *(_finding(group, Wording(recording.main_file)) for group in groups.values())]
+    findings = [_finding(group, Wording(recording.main_file)) for group in groups.values()]
     alarmed = {finding.write for finding in findings if finding.severity is not Severity.NOTE}
     findings = [f for f in findings if f.severity is not Severity.NOTE or f.write not in alarmed]
-    findings.sort(
-        key=lambda f: (list(Severity).index(f.severity), f.raised is None, list(Kind).index(f.kind))
-    )
+    findings.sort(key=lambda f: (evidence_of(f).rank, list(Kind).index(f.kind)))
     suggest(findings, recording)
     return findings
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..model import Fix, Source
-from ..rewrites import kinds
 from ..rewrites.gate import checked
 from ..source.cell_text import split_header
 from ..source.document import Documents
@@ -13,13 +12,10 @@ from ..source.edit import Edit, Replacement
 from ..source.edited import EditedSource
 from .evidence import Evidence
 
-_RULES = kinds.RULES
-
 
 def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
     """The edits for a piece of evidence, best first."""
-    edits = _RULES.get(type(evidence)) or type(evidence).edits
-    return checked(edits(evidence, Documents(sources)))
+    return checked(evidence.edits(Documents(sources)))
 
 
 def sure_edits(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:

@@ -47,7 +47,7 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
             remarks.append(
                 f"That leaves {left} other {'fault' if left == 1 else 'faults'} to cure."
             )
-        if getattr(finding.evidence, "has_two_meanings", False):
+        if evidence_of(finding).has_two_meanings:
             remarks += _other_meaning(finding, edits[0], recording)
         put_on_card(finding, proposal_of(edits, recording.main_file), recording, " ".join(remarks))
 
@@ -55,7 +55,7 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
 def _may_be_fixed(finding: Finding, recording: Recording) -> bool:
     """Whether `--fix` would have an edit to try."""
     evidence = evidence_of(finding)
-    if finding.severity is Severity.NOTE or not getattr(evidence, "is_located", True):
+    if finding.severity is Severity.NOTE or not evidence.is_located:
         return False
     return any(propose(evidence, recording.sources))
 
@@ -63,9 +63,9 @@ def _may_be_fixed(finding: Finding, recording: Recording) -> bool:
 def _cure(finding: Finding, recording: Recording, beside: list[Edit]) -> list[Edit] | None:
     """The sure edits that cure a finding and fit with those `beside` them. None if there are none."""
     first = evidence_of(finding)
-    if not getattr(first, "needs_own_edit", False):
+    if not first.needs_own_edit:
         return cure_for([first], recording.sources, beside)
-    related = [item for item in recording.evidence if getattr(item, "group", 0) == first.group]
+    related = [item for item in recording.evidence if item.group == first.group]
     harmless = [item for item in related if item.severity is Severity.NOTE]
     needed = [first, *(item for item in related if item not in harmless)]
     edits = cure_for(needed, recording.sources, beside)

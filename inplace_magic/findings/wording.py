@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..facts import AliasLink, Saved, Write
-from ..model import Finding, Flag, Kind, Location, Mark, Owner, Place, Severity
-from .library_lines import library_line, without_clutter
+from ..model import Flag, Location, Mark, Owner, Place
 
 _LINK_NAMES = {"__getitem__": "indexing", "data": "`.data`", "T": "`.T`", "__array__": "NumPy"}
 MAX_LISTED = 3
@@ -168,48 +167,3 @@ class Wording:
                 remarks.append(f"also hits {listed(others)}")
             marks += self.mark("written", write.place, *remarks, node=write.node)
         return marks
-
-    def finding(
-        self,
-        kind: Kind,
-        severity: Severity,
-        evidence: object,
-        headline: str,
-        marks: list[Mark],
-        why: str,
-        otherwise: str,
-        *,
-        saved: Place | None = None,
-        write: Place | None = None,
-        raised: Place | None = None,
-        count: int = 1,
-        table: tuple[tuple[str, ...], ...] = (),
-        off_by: Mapping[str, float | None] | None = None,
-    ) -> Finding:
-        """The `try` line says `otherwise`, unless `suggest` finds a sure edit for `evidence`."""
-        rows, marks = [], without_clutter(marks)
-        for mark in marks:
-            location = mark.place.location
-            rows.append(f"  {mark.role:<8} {self.line(location)}: {location.source}")
-            rows += [f"  {'':<8} {mark.remark}"] if mark.remark else []
-            rows += [f"  {'':<8} {library_line(location.library)}"] if location.library else []
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        rows += [f"  {'':<8} {'   '.join(map(str.ljust, row, widths))}".rstrip() for row in table]
-        message = "\n".join([headline, *rows, f"  {'why':<8} {why}", f"  {'try':<8} {otherwise}"])
-        locations = [place.location if place else None for place in (saved, write, raised)]
-        return Finding(
-            kind,
-            severity,
-            message,
-            saved=locations[0],
-            write=locations[1],
-            raised=locations[2],
-            marks=marks,
-            why=why,
-            suggestion=otherwise,
-            count=count,
-            evidence=evidence,
-            table=table,
-            in_words=otherwise,
-            off_by=dict(off_by or {}),
-        )

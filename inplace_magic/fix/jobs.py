@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..diagnose import diagnose
 from ..facts import CallKey
+from ..findings.diagnose import diagnose
 from ..model import Finding, Source
 from ..record.limits import Limits
 from ..recorder import new_recorder

@@ -14,6 +14,8 @@ from .lost_write.fresh_dicts import FreshDictRule
 from .lost_write.repeated import RepeatedIndexRule
 from .lost_write.temporaries import TemporaryRule
 from .overlap_write import OverlapWriteRule
+from .rebound_parameter.gradients import MissingGradientRule
+from .rebound_parameter.optimizers import LeftOutRule
 from .refused_write.rule import RefusedWriteRule
 from .rule import Rule
 from .saved_overwritten.rule import SavedOverwrittenRule
@@ -37,6 +39,8 @@ RULES: list[type[Rule]] = [
     DroppedResultRule,
     RepeatedIndexRule,
     FreshDictRule,
+    MissingGradientRule,
+    LeftOutRule,
     KeptHistoryRule,
     GradientWriteRule,
     StaleCacheRule,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..facts import ReboundParameter
 from ..findings.report import Recording
 from ..model import NO_WRITE, GraphNode, NodeKind
 from .graph import GraphLog
@@ -12,7 +11,7 @@ from .graph import GraphLog
 
 def draw_missed_writes(recording: Recording, graph: GraphLog) -> None:
     for item in recording.evidence:
-        if not (isinstance(item, ReboundParameter) or getattr(item, "is_missed_write", False)):
+        if not item.is_missed_write:
             continue
         write, place = item.write, item.write.place
         if write.node is not None and not (write.name or graph.nodes[write.node].variable):

@@ -18,7 +18,7 @@ from ..record.state.ops import tensors_in
 Kept = list[tuple[Tensor, Tensor]]  # each tensor, and a copy from when its reader was attached
 
 
-class _Keeper:
+class _OldValues:
     def __init__(self) -> None:
         self._moving: dict[int, Tensor] = {}  # state that backward's own code updates, by id
 
@@ -45,26 +45,26 @@ class _Keeper:
 
 @contextlib.contextmanager
 def keeping_captured() -> Iterator[None]:
-    keeper = _Keeper()
+    old_values = _OldValues()
     register_hook, run_backward = Tensor.register_hook, CustomNode.apply
     apply = torch.autograd.Function.__dict__["apply"]
 
     def register_keeping(tensor: Tensor, hook: Any) -> Any:
         if tensor.grad_fn is None or not is_users(hook):
             return register_hook(tensor, hook)
-        kept = keeper.keep(values_used_by(hook))
-        return register_hook(tensor, lambda gradient: keeper.call(kept, hook, gradient))
+        kept = old_values.keep(values_used_by(hook))
+        return register_hook(tensor, lambda gradient: old_values.call(kept, hook, gradient))
 
     def apply_keeping(cls: Any, *args: Any, **kwargs: Any) -> Any:
         result = apply.__get__(None, cls)(*args, **kwargs)
         node: Any = next((t.grad_fn for t in tensors_in((result,)) if t.grad_fn), None)
         if isinstance(node, CustomNode) and is_users(backward := backward_of(node)):
             values = *vars(node).values(), *values_used_by(backward)
-            node.metadata[_Keeper] = keeper.keep(values)
+            node.metadata[_OldValues] = old_values.keep(values)
         return result
 
     def run_keeping(node: Any, *gradients: Any) -> Any:
-        return keeper.call(node.metadata.get(_Keeper, []), run_backward, node, *gradients)
+        return old_values.call(node.metadata.get(_OldValues, []), run_backward, node, *gradients)
 
     with (
         patched(Tensor, "register_hook", register_keeping),

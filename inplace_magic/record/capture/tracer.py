@@ -106,9 +106,12 @@ class TracedFrame(Frame):
         self.count += 1
         if site.listeners or self.begins:
             self.tracer.guarded(self._begin_statement)
-        for test, listener in site.triggers:
-            if test(self):
-                self.tracer.guarded(listener, self)
+        try:
+            for test, listener in site.triggers:
+                if test(self):
+                    self.tracer.guarded(listener, self)
+        except Exception as error:
+            self.tracer.run.fail(error)
 
     def _first_visit(self) -> Site:
         return self.tracer.guarded(self.site_here) or self.site

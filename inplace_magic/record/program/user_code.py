@@ -140,6 +140,7 @@ class UserCode:
         self._by_code_file: dict[str, Source] = {}
         self.sources: dict[str, Source] = {}  # by `Source.filename`
         self.out_of_date: list[Source] = []
+        self.functions_run: set[tuple[str, str]] = set()  # by `Source.filename` and name
 
     def has(self, frame: FrameType) -> bool:
         code = frame.f_code
@@ -156,6 +157,7 @@ class UserCode:
     def running_source(self, frame: FrameType) -> Source:
         """It has no lines if the file's are no longer those of the running code."""
         source = self.source(filename := frame.f_code.co_filename)
+        self.functions_run.add((source.filename, frame.f_code.co_name))
         if source.cell is None and source.lines and is_out_of_date(frame):
             source = Source(filename, None, ())
             self._by_code_file[filename] = self.sources[filename] = source

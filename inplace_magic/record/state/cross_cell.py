@@ -24,8 +24,8 @@ class CrossCellState:
     polled: list[weakref.ref[Save]] = field(default_factory=list)  # NumPy can reach these
     built: dict[int, tuple[weakref.ref, Position]] = field(default_factory=dict)  # modules, by id
     round: Round = field(default_factory=Round)
-    by_detector: dict[type, Any] = field(default_factory=dict)
+    by_rule: dict[type, Any] = field(default_factory=dict)
 
     def state_of(self, rule: object, first: T) -> T:
         """A rule's own state: `first` for the first recording, and that same object from then on."""
-        return self.by_detector.setdefault(type(rule), first)
+        return self.by_rule.setdefault(type(rule), first)

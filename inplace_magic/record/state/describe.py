@@ -104,6 +104,10 @@ class Describe:
             write, is_parameter=is_parameter, scene=self._surveys.glance(position, memory)
         )
 
+    def holders(self, position: Position, memory: Memory) -> Holders:
+        """Every variable that holds a memory while the statement at `position` runs."""
+        return self._surveys.of_write(position, memory)
+
     def mentioned(self, position: Position, tensor: Tensor) -> Holders:
         """What the statement at `position` mentions, beside this tensor."""
         memory = memory_of(tensor)

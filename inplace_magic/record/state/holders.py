@@ -165,7 +165,9 @@ class HolderSurveys:
                         source = self._user_code.source(code.co_filename)
                         survey.hooks.setdefault(str(path), location_in(source, code.co_firstlineno))
             elif kind is ValueKind.OPTIMIZER:
-                holder = _holder(variable, root, path)._replace(is_settable=False)
+                holder = _holder(variable, root, path)._replace(
+                    is_settable=False, is_optimizer=True
+                )
                 for group in vars(value).get("param_groups", ()):
                     _add(survey, holder, group["params"])
             elif kind is ValueKind.TENSOR:

@@ -81,8 +81,7 @@ class Run:
         self.explainers: list[Callable[[Failure], Iterator[Evidence]]] = []  # asked in order
         self._explanation: Explanation | None = None  # of the last error that has one
         self._shared: dict[object, Any] = {}
-        self.explained: int | None = None  # the id of the last exception that has its evidence
-        self.evidence: dict[object, Any] = {}
+        self.evidence: dict[object, Evidence] = {}
 
     @property
     def frame(self) -> Frame:
@@ -143,7 +142,7 @@ class Run:
     def has_had_backward(self) -> bool:
         return self.round.has_backward_since(self.first_clock)
 
-    def report(self, key: object, evidence: Callable[..., Any]) -> None:
+    def report(self, key: object, evidence: Callable[[], Evidence]) -> None:
         """Evidence with the same key is made once, and then only counted."""
         if not self.count_again(key):
             self.evidence[key] = evidence()
@@ -159,14 +158,13 @@ class Run:
             if evidence.counts_if_caught or failure.ends_run:
                 self._explanation.unreported.remove(evidence)
                 self.add(("raised", evidence.group), evidence)
-                self.explained = id(failure.error)
 
     def add(self, key: object, evidence: Evidence) -> None:
         """`report`, for evidence that is already made."""
         self.report(key, lambda: evidence)
 
     def report_harm(
-        self, key: object, harm: Callable[[], Harm], evidence: Callable[[Harm], Any]
+        self, key: object, harm: Callable[[], Harm], evidence: Callable[[Harm], Evidence]
     ) -> None:
         """`report`, for a wrong gradient. Its figures are those of the first round that has any."""
         known: Any = self.evidence.get(key)
@@ -176,8 +174,8 @@ class Run:
         self.report(key, lambda: evidence(harm()))
 
     def count_again(self, key: object) -> bool:
-        known: Any = self.evidence.get(key)
-        if hasattr(known, "count"):
+        """Count one more time for the evidence under `key`. False if there is none yet."""
+        if (known := self.evidence.get(key)) is not None:
             known.count += 1
         return known is not None
 

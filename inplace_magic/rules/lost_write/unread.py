@@ -15,7 +15,7 @@ from ...record.state.trails import Tag
 
 
 @dataclass(eq=False)
-class _Unread(Tag):
+class _UntilRead(Tag):
     memory: Memory
     was_read: bool = False
 
@@ -29,9 +29,9 @@ def if_dead_unread(
     run: Run, frame: Frame, memory: Memory, holder: weakref.ref[Any], report: Callable[[], None]
 ) -> None:
     """Call `report` as the frame's statement ends, if `holder` is dead and no op has read `memory`."""
-    if any(isinstance(tag, _Unread) for tag in run.trails.tags_on(memory)):
+    if any(isinstance(tag, _UntilRead) for tag in run.trails.tags_on(memory)):
         return
-    tag = _Unread(memory)
+    tag = _UntilRead(memory)
     run.trails.follow(memory, tag)
 
     def at_end(frame: Frame) -> None:

@@ -72,8 +72,7 @@ class Functions:
             if error is not None or any(tensor is output for output in call.outputs):
                 self._note_dirty(call, tensor, version)
         if error is not None:
-            if self._run.explained != id(error):
-                self._calls.failed(call, error)
+            self._calls.failed(call, error)
             return
         self._calls.after(call, result)
         if call.node is not None:

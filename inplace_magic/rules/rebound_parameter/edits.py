@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ...facts import ReboundParameter, Symptom
 from ...model import Place
+from ...rewrites.move import moving, statements_around
+from ...rewrites.out_of_place import OPERATORS
 from ...source.document import Document, Documents
-from ...source.edit import Check, Edit, Replacement, on_purpose
+from ...source.edit import Edit, Replacement
 from ...source.expressions import (
     as_code,
     has_name,
@@ -17,39 +19,20 @@ from ...source.expressions import (
     receivers,
     root_name,
 )
-from ..move import moving
-from ..out_of_place import OPERATORS
+from .symptom import Symptom
+
+if TYPE_CHECKING:
+    from .evidence import ReboundParameter
 
 
-def edits(rebound: ReboundParameter, code: Documents) -> Iterator[Edit]:
-    if (place := rebound.write.place) and (statement := code.doc(place).statement(place)):
-        found = _rewrites(code, place, statement, rebound)
-        yield from on_purpose(found, Check.FIRST_LOSS, "")
-
-
-def _rewrites(
+def edits_for(
     code: Documents, place: Place, statement: ast.stmt, rebound: ReboundParameter
 ) -> Iterator[Edit]:
     doc, old, new = code.doc(place), rebound.old, rebound.new
-    places = filter(None, (place, *place.callers, rebound.noticed))
-    nodes = [node for at in places for node in ast.walk(code.doc(at).tree)]
     fits = old is not None and (new is None or (old.shape, old.dtype) == (new.shape, new.dtype))
     is_whole = isinstance(statement, ast.Assign) and not _rebinds_container(rebound)
     if rebound.symptom is Symptom.NO_GRADIENT:
-        alike = _alike(doc, statement, rebound)
-        name = root_name(alike[0].targets[0]) if alike else None
-        # `start = w` is meant to keep the old values, and `params = [w, b]` to follow them.
-        names = rebound.write.name or "", *rebound.holders
-        is_kept = len(names) > 1 and all(map(str.isidentifier, names))
-        is_kept = is_kept or any(_keeps(node, name) for node in nodes)
-        is_zeroed = any(_zeroes(node) and has_name(node, name) for node in nodes)
-        has_optimizer = any(method_of(node) == "step" for node in nodes)
-        if fits and is_whole and (is_zeroed or has_optimizer or not is_kept):
-            yield from _in_place(
-                doc, alike, rebound, not any(_resets(node, name) for node in nodes)
-            )
-        if not (is_zeroed or has_optimizer):
-            yield from _new_leaves(doc, alike)
+        yield from _for_missing_gradient(code, place, statement, rebound, fits and is_whole)
         return
     is_layer = rebound.symptom is Symptom.LEFT_OUT and not (rebound.is_update and is_whole)
     if is_layer and not (is_whole and fits and place.iterations):
@@ -60,13 +43,60 @@ def _rewrites(
         yield from _optimizer_informed(doc, statement, rebound)
 
 
+def _for_missing_gradient(
+    code: Documents,
+    place: Place,
+    statement: ast.stmt,
+    rebound: ReboundParameter,
+    can_be_in_place: bool,
+) -> Iterator[Edit]:
+    """Edits that update the tensor in place, or that make each new one a leaf."""
+    doc, nodes = code.doc(place), list(_code_of_a_round(code, place, rebound))
+    alike = _alike(doc, statement, rebound)
+    name = root_name(alike[0].targets[0]) if alike else None
+    # `start = w` is meant to keep the old values, and `params = [w, b]` to follow them.
+    names = rebound.write.name or "", *rebound.holders
+    is_kept = len(names) > 1 and all(map(str.isidentifier, names))
+    is_kept = is_kept or any(_keeps(node, name) for node in nodes)
+    must_stay = rebound.is_optimized or any(
+        _zeroes(node) and has_name(node, name) for node in nodes
+    )
+    if can_be_in_place and (must_stay or not is_kept):
+        is_reset = any(_resets(node, name, rebound.is_optimized) for node in nodes)
+        yield from _in_place(doc, alike, rebound, resets=not is_reset)
+    if not must_stay:
+        yield from _new_leaves(doc, alike)
+
+
+def _code_of_a_round(code: Documents, place: Place, rebound: ReboundParameter) -> Iterator[ast.AST]:
+    """The nodes of the loops around the rebinding, and of the other functions that have run.
+
+    With no loop, it is a cell that is run again and again, and all of that counts.
+    """
+    frames = (place, *place.callers)
+    for doc in dict.fromkeys(map(code.doc, filter(None, (*frames, rebound.noticed)))):
+        around = statements_around(doc, place)
+        pending: list[ast.AST] = [node for node in around if isinstance(node, ast.For | ast.While)]
+        looping = {doc.scope_of(loop) for loop in pending}
+        for node in doc.parent:
+            if isinstance(node, ast.FunctionDef) and node not in looping:
+                if (doc.source.filename, node.name) in rebound.functions_run:
+                    pending += node.body
+        if not place.iterations:
+            pending += doc.tree.body
+        for node in pending:
+            if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                yield node
+                pending += ast.iter_child_nodes(node)
+
+
 def _rebinds_container(rebound: ReboundParameter) -> bool:
-    """A module, list or dict, and not one tensor."""
+    """Whether the name is that of a module, list or dict, and not of one tensor."""
     return rebound.tensor_name != rebound.write.name
 
 
 def _alike(doc: Document, statement: ast.stmt, rebound: ReboundParameter) -> list[ast.Assign]:
-    """`b = b - lr * b.grad` beside `w = w - lr * w.grad`."""
+    """The statement and its like: `b = b - lr * b.grad` beside `w = w - lr * w.grad`."""
     return [
         other
         for other in doc.block_of(statement)
@@ -80,7 +110,7 @@ def _alike(doc: Document, statement: ast.stmt, rebound: ReboundParameter) -> lis
 
 
 def _keeps(node: ast.AST, name: str | None) -> bool:
-    """`path.append(w)`, which would collect one tensor over and over."""
+    """Whether it is `path.append(w)`, which would collect one tensor over and over."""
     if not (isinstance(node, ast.Call) and method_of(node) == "append" and node.args):
         return False
     copies = {"clone", "item", "tolist", "copy"} & set(map(method_of, receivers(node.args[0])))
@@ -91,15 +121,17 @@ def _zeroes(node: ast.AST) -> bool:
     return method_of(node) == "zero_" and reads_attribute(node, "grad")
 
 
-def _resets(node: ast.AST, name: str | None) -> bool:
-    is_cleared = isinstance(node, ast.Attribute) and node.attr == "grad"
-    is_cleared = is_cleared and isinstance(node.ctx, ast.Store)  # type: ignore[attr-defined]
-    return method_of(node) == "zero_grad" or (
-        (is_cleared or _zeroes(node)) and has_name(node, name)
-    )
+def _resets(node: ast.AST, name: str | None, is_optimized: bool) -> bool:
+    """Whether a node clears the gradient of `name`."""
+    if method_of(node) == "zero_grad":
+        return is_optimized
+    is_stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+    is_cleared = is_stored and getattr(node, "attr", None) == "grad"
+    return (is_cleared or _zeroes(node)) and has_name(node, name)
 
 
 def _pairs(statement: ast.Assign) -> list[tuple[ast.expr, ast.expr]]:
+    """Each target of an assignment, with its value."""
     target, value = statement.targets[0], statement.value
     if not isinstance(target, ast.Tuple):
         return [(target, value)]
@@ -107,7 +139,7 @@ def _pairs(statement: ast.Assign) -> list[tuple[ast.expr, ast.expr]]:
 
 
 def _bare_value(value: ast.expr) -> ast.expr:
-    """Without the `nn.Parameter(...)` or `.detach().requires_grad_()` around it."""
+    """A value without the `nn.Parameter(...)` or `.detach().requires_grad_()` around it."""
     while isinstance(value, ast.Call):
         if ast.unparse(value.func).rpartition(".")[2] == "Parameter" and value.args:
             value = value.args[0]
@@ -119,6 +151,7 @@ def _bare_value(value: ast.expr) -> ast.expr:
 
 
 def _write_of(doc: Document, target: ast.expr, value: ast.expr) -> str:
+    """The in-place statement that gives a target this value."""
     name, value = doc.code(target), _bare_value(value)
     # A tensor has no `@=` of its own, so that would rebind as well.
     if isinstance(value, ast.BinOp) and type(value.op) in OPERATORS.keys() - {ast.MatMult}:
@@ -135,8 +168,8 @@ def _in_place(
         pairs = _pairs(statement)
         lines = [_write_of(doc, target, value) for target, value in pairs]
         # The old tensor keeps its gradient, and the next backward would add to it.
-        for target, _ in pairs if resets else ():
-            lines.append(f"{doc.code(target)}.grad = None")
+        if resets:
+            lines += [f"{doc.code(target)}.grad = None" for target, _ in pairs]
         found = list(doc.as_lines(statement, lines, no_grad=rebound.write.grad_enabled))
         if not (pairs and found):
             return
@@ -155,6 +188,7 @@ def _new_leaves(doc: Document, statements: list[ast.Assign]) -> Iterator[Edit]:
 def _optimizer_informed(
     doc: Document, statement: ast.stmt, rebound: ReboundParameter
 ) -> Iterator[Edit]:
+    """Edits that build the optimizer after the replacement, or give it the new parameters."""
     optimizer, name = rebound.optimizer, rebound.write.name or ""
     if optimizer is None:
         return

@@ -1,10 +1,18 @@
-"""A name was given a new tensor where a write was meant."""
+"""The card of `rebound-parameter`."""
 
 from __future__ import annotations
 
-from ...facts import ReboundParameter, Symptom
-from ...findings.wording import Wording, capitalised, listed, quoted
-from ...model import Finding, Flag, Kind, Severity, TensorState
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ...findings.evidence import Evidence
+from ...findings.wording import Card, Wording, capitalised, listed, quoted
+from ...model import Flag, Kind, Place, TensorState
+from ...source.document import Documents
+from ...source.edit import Check, Edit, on_purpose
+from .edits import edits_for
+from .symptom import Symptom
 
 MAX_VALUES = 4
 _ASSIGNING = (
@@ -37,13 +45,15 @@ def _gets_gradient(state: TensorState) -> str:
 
 
 def _side_by_side(rebound: ReboundParameter) -> tuple[tuple[str, ...], ...]:
+    """A table of the old and the new tensor."""
     old, new, name = rebound.old, rebound.new, quoted(rebound.tensor_name, "the name")
     if old is None or new is None:
         return ()
     optimizer = quoted(rebound.optimizer, "the optimizer")
     holders = [f"`{holder}`" for holder in rebound.holders]
     is_left_out = rebound.symptom is Symptom.LEFT_OUT
-    holders += [optimizer] * is_left_out
+    if is_left_out:
+        holders.append(optimizer)
     keeper = f"only {name}" if rebound.symptom is Symptom.DISCARDED else name
     rows: list[tuple[str, ...]] = [
         ("", "old tensor", "new tensor"),
@@ -88,44 +98,65 @@ def _headline(rebound: ReboundParameter, wording: Wording) -> str:
     return f"{moved}, and the new one gets no gradient."
 
 
-def finding(rebound: ReboundParameter, wording: Wording) -> Finding:
-    write, symptom, new = rebound.write, rebound.symptom, rebound.new
-    wording.about(write.place, rebound.noticed)
-    name = quoted(write.name)
-    why = _WHY[symptom].format(
-        name=name,
-        plain=write.name,
-        holder=quoted(next(iter(rebound.holders), None), "the parameter"),
-        new="computed from the old one" if new and new.requires_grad else "a plain constant",
-    )
-    if write.place is None:
-        why += " Could not tell which line replaced them: watch the cell that does."
-    remark = f"{name} now names a new {'tensor' if rebound.tensor_name == write.name else 'object'}"
-    flag = Flag(rebound.tensor_name or "", "not trained", new)
-    is_rejected = symptom is Symptom.REJECTED
-    marks = (
-        wording.mark("refused", write.place, node=write.node)
-        if is_rejected
-        else wording.mark("rebound", write.place, remark, node=write.node, flag=flag)
-    )
-    if symptom is Symptom.LEFT_OUT and not rebound.raised:
-        marks += wording.mark("stepped", rebound.noticed, "knows only the old one")
-    elif not is_rejected:
-        role = "raised" if rebound.raised else "read"
-        is_stale = symptom is Symptom.LEFT_OUT
-        problem = "is still what that line computed" if is_stale else "has no gradient"
-        marks += wording.mark(role, rebound.noticed, f"{name} {problem}")
-    is_layer = symptom is Symptom.LEFT_OUT and not rebound.is_update
-    return wording.finding(
-        Kind.REBOUND_PARAMETER,
-        Severity.ERROR if rebound.raised else Severity.WARNING,
-        rebound,
-        _headline(rebound, wording),
-        marks,
-        why,
-        "Build the optimizer again after the replacement." if is_layer else _IN_PLACE,
-        write=write.place,
-        raised=rebound.noticed if rebound.raised else None,
-        count=rebound.count,
-        table=_side_by_side(rebound),
-    )
+@dataclass(eq=False)
+class ReboundParameter(Evidence):
+    kind = Kind.REBOUND_PARAMETER
+    is_missed_write = True
+
+    symptom: Symptom
+    old: TensorState | None
+    new: TensorState | None
+    holders: tuple[str, ...] = ()  # of the old one
+    noticed: Place | None = None
+    untrained: tuple[str, ...] = ()
+    optimizer: str | None = None
+    tensor_name: str | None = None  # of `new`, which may be one of a layer's parameters
+    is_update: bool = False  # the new tensor is computed from the old
+    is_optimized: bool = False  # an optimizer holds the old one
+    functions_run: frozenset[tuple[str, str]] = frozenset()  # each by its file and its name
+
+    @property
+    def counts_if_caught(self) -> bool:
+        return self.symptom is Symptom.LEFT_OUT
+
+    def edits(self, code: Documents) -> Iterator[Edit]:
+        if (place := self.write.place) and (statement := code.doc(place).statement(place)):
+            yield from on_purpose(edits_for(code, place, statement, self), Check.FIRST_LOSS, "")
+
+    def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
+        write, symptom, new = self.write, self.symptom, self.new
+        wording.about(write.place, self.noticed)
+        name = quoted(write.name)
+        why = _WHY[symptom].format(
+            name=name,
+            plain=write.name,
+            holder=quoted(next(iter(self.holders), None), "the parameter"),
+            new="computed from the old one" if new and new.requires_grad else "a plain constant",
+        )
+        if write.place is None:
+            why += " Could not tell which line replaced them: watch the cell that does."
+        remark = (
+            f"{name} now names a new {'tensor' if self.tensor_name == write.name else 'object'}"
+        )
+        flag = Flag(self.tensor_name or "", "not trained", new)
+        is_rejected = symptom is Symptom.REJECTED
+        marks = (
+            wording.mark("refused", write.place, node=write.node)
+            if is_rejected
+            else wording.mark("rebound", write.place, remark, node=write.node, flag=flag)
+        )
+        if symptom is Symptom.LEFT_OUT and not self.raised:
+            marks += wording.mark("stepped", self.noticed, "knows only the old one")
+        elif not is_rejected:
+            role = "raised" if self.raised else "read"
+            is_stale = symptom is Symptom.LEFT_OUT
+            problem = "is still what that line computed" if is_stale else "has no gradient"
+            marks += wording.mark(role, self.noticed, f"{name} {problem}")
+        is_layer = symptom is Symptom.LEFT_OUT and not self.is_update
+        return Card(
+            headline=_headline(self, wording),
+            marks=marks,
+            why=why,
+            in_words="Build the optimizer again after the replacement." if is_layer else _IN_PLACE,
+            table=_side_by_side(self),
+        )

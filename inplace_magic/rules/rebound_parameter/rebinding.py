@@ -8,11 +8,13 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 
-from ....facts import ReboundParameter, Symptom, Write
-from ....model import TensorState
-from ...program.paths import Path
-from ...program.position import Position
-from ...state.memory import Memory, memory_of
+from ...facts import Write
+from ...model import TensorState
+from ...record.program.paths import Path
+from ...record.program.position import Position
+from ...record.state.memory import Memory, memory_of
+from .evidence import ReboundParameter
+from .symptom import Symptom
 
 Identity = tuple[int, Memory | None]  # two Parameters can share memory, and an id is reused
 
@@ -22,7 +24,7 @@ def identity(tensor: Tensor) -> Identity:
 
 
 def is_trainable(tensor: Tensor) -> bool:
-    """Backward fills its `.grad`."""
+    """Whether backward fills its `.grad`."""
     base = tensor._base
     if base is not None and base.requires_grad:  # asking a view for its history has side effects
         return tensor.retains_grad
@@ -30,6 +32,7 @@ def is_trainable(tensor: Tensor) -> bool:
 
 
 def is_weight(tensor: Tensor) -> bool:
+    """Whether it is a parameter, is trainable, or is on memory that has had a gradient."""
     if issubclass(type(tensor), Parameter) or is_trainable(tensor):
         return True
     return (memory := memory_of(tensor)) is not None and memory.got_gradient
@@ -37,6 +40,8 @@ def is_weight(tensor: Tensor) -> bool:
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Rebinding:
+    """One run of a statement, after which a name leads to other tensors than before."""
+
     position: Position
     scope: int  # the token of the name's namespace
     path: Path
@@ -55,5 +60,5 @@ class Rebinding:
         )
         facts["tensor_name"] = str(self.tensor_path)
         return ReboundParameter(
-            symptom, write, old, new, self.holders, is_update=self.is_update, **facts
+            write, symptom, old, new, self.holders, is_update=self.is_update, **facts
         )

@@ -1,0 +1,161 @@
+"""Finds the statements that put something else in the place of a trainable tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...compat.errors import is_about_rejected_parameter
+from ...compat.tensors import base_of
+from ...findings.evidence import Evidence
+from ...model import TensorState
+from ...record.program.frames import Frame
+from ...record.program.paths import Path, grad_of
+from ...record.program.position import Position
+from ...record.program.tracebacks import innermost_user_place
+from ...record.program.walk import tensors_under, weights_in
+from ...record.state.failures import Failure
+from ...record.state.memory import memory_of
+from ...record.state.names import best_name, find
+from ...record.state.run import Run
+from ...record.state.saves import live_node
+from ...record.state.snapshots import state_of
+from ..rule import Rule
+from .rebinding import Identity, Rebinding, identity, is_weight
+from .symptom import Symptom
+from .targets import AssignedName, assigned_names, names_handed_over, reads
+
+Handler = Callable[[Rebinding, list[Tensor], Frame], None]
+
+
+class _Before(NamedTuple):
+    """What a name led to as its statement began. It keeps no tensor alive."""
+
+    name: AssignedName
+    position: Position
+    scope: int
+    path: Path
+    weights: dict[Identity, Path]
+    states: dict[Identity, TensorState]
+    is_single: bool
+    has_gradient: bool
+    grad_enabled: bool
+
+
+class Assignments(Rule):
+    """Compares what a name leads to before and after each run of a statement that assigns it."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.handlers: list[Handler] = []  # of the rules that wait for a consequence
+        self._latest: Rebinding | None = None
+        self._unchanged: _Before | None = None  # an assignment that may have raised
+
+    def site_found(self, frame: Frame) -> None:
+        for name in (*assigned_names(frame), *names_handed_over(frame)):
+            frame.site.triggers.append((name.may_hold_weights, partial(self._before, name)))
+
+    def _before(self, name: AssignedName, frame: Frame) -> None:
+        namespace, found = find(frame, name.path)
+        if found.rest:
+            return
+        under = tensors_under(found.value, found.path, weights_in)
+        is_looped = name.is_unread and not name.is_argument
+        weights = [(p, t) for p, t in under if is_weight(t) or (is_looped and _is_detached(t))]
+        if not weights:
+            return
+        is_single = weights[0][1] is found.value
+        max_values = self.run.limits.max_values if is_single else 0
+        before = _Before(
+            name,
+            frame.position(),
+            namespace.token,
+            found.path,
+            {identity(tensor): path for path, tensor in weights},
+            {identity(tensor): state_of(tensor, max_values) for _, tensor in weights},
+            is_single,
+            is_single and grad_of(found.value) is not None,
+            torch.is_grad_enabled(),
+        )
+        frame.at_end.append(partial(self._after, before))
+
+    def _after(self, before: _Before, frame: Frame) -> None:
+        name, old, clock = before.name, before.weights, before.position.clock
+        now = tensors_under(find(frame, name.path)[1].value, before.path, weights_in)
+        new = [(path, tensor) for path, tensor in now if identity(tensor) not in old]
+        if not new:
+            self._unchanged = before
+            return
+        if not name.is_assigned and {key[0] for key in old} <= {id(tensor) for _, tensor in now}:
+            return  # `.to()` keeps the objects
+        latest = self._latest
+        if latest and latest.position.clock > clock and not latest.old.keys().isdisjoint(old):
+            return  # a line inside this call did it
+        kept = {identity(tensor) for _, tensor in now}
+        gone = {key: path for key, path in old.items() if key not in kept}
+        self._latest = rebinding = self._record(before, gone or old, new)
+        is_meant = before.is_single and (before.has_gradient or not name.is_argument)
+        if name.is_unread and is_meant and _is_fresh(new[0][1], clock):
+            self._report_discarded(rebinding)
+            return
+        for handler in self.handlers:
+            handler(rebinding, [tensor for _, tensor in now], frame)
+
+    def _record(
+        self, before: _Before, gone: dict[Identity, Path], new: list[tuple[Path, Tensor]]
+    ) -> Rebinding:
+        run, name = self.run, before.name
+        first, place = next(iter(gone.items()))
+        successor = next((t for path, t in new if path == place), new[0][1] if new else None)
+        state = None if successor is None else state_of(successor, run.limits.max_values)
+        named = run.names.on(first[1]) if first[1] else ()
+        holder = best_name([n for n in named if id(n.tensor) == first[0]], ())
+        return Rebinding(
+            before.position,
+            before.scope,
+            before.path if name.is_assigned else place,
+            gone,
+            {identity(tensor): path for path, tensor in new},
+            (before.states[first], state),
+            place,
+            (holder,) if holder else (),
+            name.is_assigned and reads(before.position.site.statement, name.path),
+            before.grad_enabled,
+        )
+
+    def _report_discarded(self, rebinding: Rebinding) -> None:
+        run, key = self.run, ("rebound", rebinding.position.site.location)
+        if not run.count_again(key):
+            memory = next(iter(rebinding.old))[1]
+            holder = memory and best_name(run.names.candidates(memory, search=True), ())
+            rebinding.holders = rebinding.holders or ((holder,) if holder else ())
+            run.report(key, lambda: rebinding.evidence(Symptom.DISCARDED))
+
+    def explain(self, failure: Failure) -> Iterator[Evidence]:
+        error, before = failure.error, self._unchanged
+        if failure.ends_run and before and is_about_rejected_parameter(error):
+            raised = innermost_user_place(error.__traceback__, self.run.user_code)
+            if raised is not None and raised.location == before.position.site.location:
+                place = before.position.place()
+                rebinding = self._record(before, before.weights, [])
+                yield rebinding.evidence(Symptom.REJECTED, raised=place, noticed=place)
+
+
+def _is_detached(tensor: Tensor) -> bool:
+    """Whether a library made it with `detach()`, as the entries of a `state_dict()` are."""
+    memory = memory_of(tensor)
+    alias = memory.alias_of(tensor) if memory else None
+    return alias is not None and alias.op == "detach" and alias.position.library is not None
+
+
+def _is_fresh(tensor: Tensor, since: int) -> bool:
+    """Whether this statement made its memory, so that a later write to it reaches nothing else."""
+    memory, node = memory_of(tensor), base_of(tensor).grad_fn
+    made = memory.origin[1] if memory and memory.origin else None
+    if made is None and node is not None and (live := live_node(node)):
+        made = live.position
+    return made is not None and made.clock >= since

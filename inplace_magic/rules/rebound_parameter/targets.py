@@ -1,0 +1,93 @@
+"""The names through which a statement could put something else in the place of a weight."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torch.nn import Module
+
+from ...compat.modes import hidden_from_modes
+from ...record.program.frames import Frame
+from ...record.program.paths import Access, Path, ValueKind, is_container, is_tensor, value_kind
+from ...record.program.statements import Statement, path_of
+from ...record.program.syntax import simple_parts
+from ...record.program.user_code import is_library_function
+from ...record.state.names import find
+from ...source.expressions import targets_of
+from ...source.liveness import Liveness, binder_of, liveness
+from .rebinding import is_weight
+
+_PLAIN = frozenset(map(id, (int, float, str, bool, bytes, type(None))))
+# These methods of `nn.Module` replace nothing, and training loops call them all the time.
+_HARMLESS = frozenset(
+    getattr(Module, name)
+    for name in "parameters named_parameters buffers named_buffers modules named_modules children "
+    "named_children state_dict train eval zero_grad requires_grad_".split()
+)
+
+
+class AssignedName(NamedTuple):
+    path: Path
+    is_assigned: bool  # else a library is handed it, and may replace its parameters
+    only_modules: bool = False  # a tensor under this name is of no interest
+    is_unread: bool = False  # a loop's variable or an argument, which nothing reads afterwards
+    is_argument: bool = False
+
+    def may_hold_weights(self, frame: Frame) -> bool:
+        """A quick test, made each time that the statement runs."""
+        root, links = self.path
+        value: Any = frame.namespace_for(root).variables().get(root)
+        if id(type(value)) in _PLAIN:
+            return False
+        if self.only_modules and not links:
+            return value_kind(value) is ValueKind.MODULE
+        with hidden_from_modes():
+            if links:
+                found = find(frame, self.path)[1]
+                value = None if found.rest else found.value
+            if self.only_modules:
+                return value_kind(value) is ValueKind.MODULE
+            if is_tensor(value):
+                return self.is_unread or is_weight(value)
+        return value_kind(value) is ValueKind.MODULE or is_container(value)
+
+
+def assigned_names(frame: Frame) -> Iterator[AssignedName]:
+    doc, statement = frame.code.table.doc, frame.statement
+    for part in simple_parts(statement):
+        if not isinstance(part, ast.Assign | ast.AnnAssign) or part.value is None:
+            continue
+        for path in filter(None, map(path_of, targets_of(part))):
+            if path.links:
+                access, key = path.links[-1]
+                if access is not Access.UNKNOWN and key not in ("grad", "data", "requires_grad"):
+                    yield AssignedName(path, True)
+            elif not path_of(part.value):  # not a mere second name
+                binder = binder_of(doc, part, path.root)
+                after = binder and liveness(doc, part, path.root, within=binder, past_writes=True)
+                is_unread = after is Liveness.GONE
+                is_argument = binder is not None and not isinstance(binder, ast.For)
+                # A function's own name for a weight, as in `w = w * mask`, ends with the call.
+                is_passing = frame.code.is_function and not (statement.loop_depth or is_unread)
+                is_step = "grad" in statement.words and reads(statement, path)
+                yield AssignedName(path, True, is_passing and not is_step, is_unread, is_argument)
+
+
+def names_handed_over(frame: Frame) -> Iterator[AssignedName]:
+    """The receiver of a library's method of a module, and the arguments of a library's function."""
+    for callee in frame.statement.callees:
+        found = find(frame, callee)[1]
+        if value_kind(found.value) is ValueKind.MODULE and len(found.rest) == 1:
+            method = inspect.getattr_static(type(found.value), str(found.rest[0][1]), None)
+            if is_library_function(method) and method not in _HARMLESS:
+                yield AssignedName(Path(callee.root, callee.links[:-1]), False, only_modules=True)
+        elif callee == Path("setattr", ()) or is_library_function(found.value):
+            for path in frame.statement.arguments:
+                yield AssignedName(path, False, only_modules=True)
+
+
+def reads(statement: Statement, path: Path) -> bool:
+    return any(load.words[: len(path.words)] == path.words for load in statement.loads)
