@@ -14,8 +14,8 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 quick: $(READY)  ## The tests that start no browser, kernel or other process
-	$(BIN)/pytest -q -n 2 tests/test_layers.py tests/test_cases.py \
-		-k "layers or (stored_ones and not compile_standardise_input)"  # inductor starts a compiler
+	$(BIN)/pytest -q -n 2 tests/test_layers.py tests/test_source.py tests/test_cases.py \
+		-k "not test_cases or (stored_ones and not compile_standardise_input)"  # inductor starts a compiler
 
 expected: $(READY)  ## Store the cards that the example cells get now
 	$(BIN)/pytest -q tests/test_cases.py -k stored_ones --store-cards

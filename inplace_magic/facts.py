@@ -94,7 +94,7 @@ class Holders:
     """The user's variables at the moment of a write."""
 
     roles: Mapping[Location, Mapping[str, Role]] = field(default_factory=dict)  # by statement
-    holders: Sequence[Holder] | None = None  # of the written memory; None if unknown
+    of_memory: Sequence[Holder] | None = None  # those that hold it; None if that is unknown
     histories: Sequence[tuple[int, Holder]] = ()  # each tensor that has one, by its node's number
     trainable: Set[str] = frozenset()  # the leaves that require grad
     hooks: Mapping[str, Location] = field(default_factory=dict)  # backward hooks, by module
@@ -115,7 +115,7 @@ class Write:
     node: int | None = None
     grad_enabled: bool = True
     compiled: str | None = None  # the compiled function inside which it happened
-    scene: Holders = field(default=Holders(), compare=False, repr=False)
+    holders: Holders = field(default=Holders(), compare=False, repr=False)
     promotes: bool = False  # out of place, its result would have another dtype
     has_grad: bool = False  # the written leaf had a `.grad`
     in_backward: bool = False
@@ -141,7 +141,7 @@ class Saved:
     version: int | None
     shape: tuple[int, ...]
     node: int | None = None
-    scene: Holders = field(default=Holders(), compare=False, repr=False)  # its roles only
+    holders: Holders = field(default=Holders(), compare=False, repr=False)  # its roles only
     by_write: bool = False  # the op that saved it wrote it too
     modules_deep: int = 0  # how many modules its line had entered
 

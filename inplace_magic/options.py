@@ -34,7 +34,10 @@ FLAGS: dict[str, dict[str, Any]] = {
 
 
 def parse_packages(names: str | Iterable[str]) -> tuple[str, ...]:
-    """Raises `ValueError` for a name that `import` would not find."""
+    """The packages to include, checked.
+
+    Raises `ValueError` for a name that `import` would not find.
+    """
     packages = (names,) if isinstance(names, str) else tuple(names)
     for name in packages:
         if not isinstance(name, str) or not _can_be_found(name):
@@ -46,7 +49,10 @@ def parse_packages(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _can_be_found(name: str) -> bool:
-    """`find_spec` on a dotted name would import its parents, which is the program's to do."""
+    """Whether `import` would find this name.
+
+    `find_spec` on a dotted name would import its parents, which is the program's to do.
+    """
     if name in sys.modules:
         return True
     top, *parts = name.split(".")

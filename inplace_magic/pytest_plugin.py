@@ -216,7 +216,10 @@ class Watcher:
 
     @pytest.hookimpl(specname="pytest_runtest_makereport")
     def pytest_hide_our_frames(self, call: pytest.CallInfo[None]) -> None:
-        """unittest and subtests catch a test's exception before our wrapper sees it."""
+        """Take our frames out of a failure's traceback.
+
+        unittest and subtests catch a test's exception before our wrapper sees it.
+        """
         if call.excinfo is not None and call.excinfo.value is not self._failure:
             if self._trace is not None or self._session is not None:
                 from .record.program.tracebacks import hide_our_frames
@@ -285,7 +288,10 @@ class Summary:
             )
 
     def _tests_by(self, key: Literal["findings", "unchecked", "notices"]) -> dict[str, list[str]]:
-        """Sorted by test, since xdist's order changes from run to run."""
+        """The tests that have each line under this key.
+
+        Sorted by test, since xdist's order changes from run to run.
+        """
         tests = defaultdict(list)
         for nodeid, verdict in sorted(self._verdicts, key=lambda pair: pair[0]):
             for line in verdict[key]:

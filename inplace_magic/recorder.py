@@ -130,7 +130,10 @@ def new_recorder(
     progress: Callable[[str], None] | None = None,
     sources: Mapping[str, Source] | None = None,
 ) -> Recorder:
-    """`sources` are, by file name, texts that no file or shell has, such as an edited cell."""
+    """A recorder that knows this process's notebook cells and earlier recordings.
+
+    `sources` are, by file name, texts that no file or shell has, such as an edited cell.
+    """
     known = sources or {}
     ipython = sys.modules.get("IPython")
     shell = ipython and ipython.get_ipython()

@@ -138,7 +138,10 @@ FORMATS: dict[str, Callable[[Trace], str]] = {
 
 
 def check_report_path(name: str) -> Path:
-    """Raises `ValueError` now, so that a long run is not lost to a bad path at its end."""
+    """The absolute path for a report, once it is known to be writable.
+
+    Raises `ValueError` now, so that a long run is not lost to a bad path at its end.
+    """
     path = Path(name).expanduser().absolute()
     if path.suffix.lower() not in FORMATS:
         raise ValueError(f"cannot save {name}: the suffix must be one of {', '.join(FORMATS)}")

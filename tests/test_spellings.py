@@ -45,7 +45,9 @@ def as_a_method_call(cell):
 def respelled(case):
     """The case in one other spelling that applies to it, drawn with its name as the seed."""
     *earlier, cell = case.marked
-    spellings = [in_a_function, beside_unrelated_code, sharing_its_line, as_a_method_call]
+    spellings = [beside_unrelated_code, sharing_its_line, as_a_method_call]
+    if "after" not in case.header:  # those assign to globals, and leave results in them
+        spellings.append(in_a_function)
     random.Random(case.name).shuffle(spellings)
     for spelling in spellings:
         other = spelling(cell)
@@ -72,7 +74,9 @@ def test_the_findings_do_not_depend_on_the_spelling(shell, case):
     main = watched.main_finding(variant)
     assert case.is_clean or main, f"{variant.cells[-1]}\n{watched.trace}"
     others = [watched.said(alarm) for alarm in watched.alarms if alarm is not main]
-    assert all(said.write in variant.marks.get(f"{said.severity}:{said.kind}", ()) for said in others)
+    assert all(
+        said.write in variant.marks.get(f"{said.severity}:{said.kind}", ()) for said in others
+    )
 
 
 @each(case for case in CASES.values() if "cured" in case.header and "after" in case.header)

@@ -30,7 +30,10 @@ TRIAL_RUNS = 30  # on top of those, trials get the time of this many of the scri
 
 
 class _Version(argparse.Action):
-    """Looked up only when asked for, since a checkout that is not installed has none."""
+    """The `--version` option.
+
+    Looked up only when asked for, since a checkout that is not installed has none.
+    """
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print(parser.prog, metadata.version("inplace-magic"))
@@ -112,7 +115,10 @@ def _report_path(name: str) -> Path:
 
 
 def _prepare(options: argparse.Namespace) -> tuple[ScriptProgram, Session, Repairs | None]:
-    """Raises `ValueError` for a bad argument, before anything is run."""
+    """The program, its session, and its repairs if `--fix` is given.
+
+    Raises `ValueError` for a bad argument, before anything is run.
+    """
     # Ours come first, since a file beside the script may have the name of a module that we use.
     from ..compat.debugger import stop_before_write
     from ..record.limits import Limits
@@ -160,7 +166,7 @@ def _add_fixes(trace: Trace, repairs: Repairs, run_seconds: float) -> None:
 
 
 def _apply_best(trace: Trace) -> bool:
-    """False if a repair could not be written."""
+    """Write the best verified repair. False if it could not be written."""
     from ..fix.apply.files import rewrite
 
     fixes = (fix for finding in trace._report.alarms or trace.findings for fix in finding.fixes)

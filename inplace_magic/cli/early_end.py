@@ -23,7 +23,10 @@ ENDED_EARLY = (
 
 @contextlib.contextmanager
 def ending_after(needs_repair: Callable[[], bool]) -> Iterator[None]:
-    """It raises `StopReached` only as a backward begins, when no file is half written."""
+    """End the script soon after it `needs_repair`.
+
+    It raises `StopReached` only as a backward begins, when no file is half written.
+    """
     owner, due, is_wrong = (os.getpid(), threading.get_ident()), time.monotonic(), False
 
     def run(engine: Any, *args: Any, **kwargs: Any) -> Any:

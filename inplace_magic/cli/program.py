@@ -44,7 +44,10 @@ class ScriptProgram:
         return {}
 
     def execute(self) -> None:
-        """`runpy` would put `__main__` and `sys.argv` back before the `atexit` hooks run."""
+        """Run the script as `__main__`.
+
+        `runpy` would put `__main__` and `sys.argv` back before the `atexit` hooks run.
+        """
         file = self.source.filename
         if self.is_edited or self.spec is None:
             text = self.source.text if self.is_edited else Path(file).read_bytes()
@@ -67,10 +70,10 @@ class ScriptProgram:
         return dataclasses.replace(self, source=source, is_edited=True)
 
     def fall_silent(self) -> None:
-        """A script has only its streams."""
+        """Do nothing, since a script has only its streams."""
 
     def cell_that_made(self, name: str) -> None:
-        """A script starts with no variables."""
+        """None, since a script starts with no variables."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.at, (self.source.filename, self.spec)

@@ -21,7 +21,8 @@ def show_progress(line: str) -> None:
 
 
 def clear_progress() -> None:
-    print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr)
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr)
 
 
 def present(trace: Trace, path: Path | None) -> None:

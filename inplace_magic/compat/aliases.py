@@ -9,7 +9,10 @@ from typing import Any
 
 
 class _Replacement:
-    """Like a built-in function, and unlike a Python one, it does not bind as a method."""
+    """A callable that stands in for a replaced function.
+
+    Like a built-in function, and unlike a Python one, it does not bind as a method.
+    """
 
     __slots__ = ("__wrapped__", "_handler")
 
@@ -49,7 +52,8 @@ def replace_everywhere(handlers: list[tuple[Any, Callable[..., Any]]]) -> None:
             holder.__init__(new[id(holder.__func__)])
         elif kind is dict or kind.__dictoffset__:
             table = holder if kind is dict else object.__getattribute__(holder, "__dict__")
-            for key, value in list(table.items()) if type(table) is dict else ():
-                if id(value) in new:
-                    table[key] = new[id(value)]
+            if type(table) is dict:
+                for key, value in list(table.items()):
+                    if id(value) in new:
+                        table[key] = new[id(value)]
     gc.freeze()  # a collection would copy every page that a fork still shares

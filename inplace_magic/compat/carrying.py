@@ -17,7 +17,10 @@ _TENSOR_HOOKS = {
 
 
 def share_globals(pickler: cloudpickle.Pickler, namespace: dict[str, Any], stand_in: Any) -> None:
-    """Left alone, cloudpickle gives functions a copy of their globals that no cell can see."""
+    """Make the pickled functions of a namespace share one set of globals.
+
+    Left alone, cloudpickle gives functions a copy of their globals that no cell can see.
+    """
     pickler.globals_ref[id(namespace)] = stand_in
 
 
@@ -34,13 +37,19 @@ def _typed_storage(storage: torch.UntypedStorage, dtype: torch.dtype) -> Any:
 
 
 def has_history(tensor: Tensor) -> bool:
-    """A view is not asked for its node: that could build one, or raise."""
+    """Whether autograd has recorded how a tensor was made.
+
+    A view is not asked for its node: that could build one, or raise.
+    """
     base = tensor._base
     return tensor.grad_fn is not None if base is None else base.requires_grad
 
 
 def reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
-    """Torch's own reduction drops `.grad`, hooks, view relations and inference mode."""
+    """How to pickle a tensor whole.
+
+    Torch's own reduction drops `.grad`, hooks, view relations and inference mode.
+    """
     base = tensor._base
     if type(tensor) is Tensor and base is not None and base.dtype == tensor.dtype:
         layout = tensor.shape, tensor.stride(), tensor.storage_offset()

@@ -8,7 +8,10 @@ from types import FrameType
 
 
 def stop_before_write(frame: FrameType, sentence: str, kind: type[pdb.Pdb] = pdb.Pdb) -> None:
-    """`set_trace` would stop only at the next line, when the write is done, so we prompt at once."""
+    """Open the debugger's prompt in the user's frame, just before a write.
+
+    `set_trace` would stop only at the next line, when the write is done, so we prompt at once.
+    """
 
     class Prompt(kind):  # type: ignore[valid-type, misc]
         """Only notes how it was left. The usual `continue` removes every trace function."""
@@ -37,7 +40,10 @@ def stop_before_write(frame: FrameType, sentence: str, kind: type[pdb.Pdb] = pdb
 
 
 def _stop_after_write(frame: FrameType, kind: type[pdb.Pdb]) -> None:
-    """As if `breakpoint()` stood there. Our frames and torch's still have to return first."""
+    """Stop in the debugger at the user's next line.
+
+    As if `breakpoint()` stood there. Our frames and torch's still have to return first.
+    """
 
     class Stepper(kind):  # type: ignore[valid-type, misc]
         has_arrived = False

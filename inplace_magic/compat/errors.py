@@ -120,7 +120,7 @@ def is_about_freed_graph(error: BaseException | None) -> bool:
 
 
 def is_about_missing_history(error: BaseException | None) -> bool:
-    """Backward was given a loss, or asked about an input, that needs no gradient."""
+    """Whether backward was given a loss, or asked about an input, that needs no gradient."""
     return isinstance(error, RuntimeError) and "does not require grad" in str(error)
 
 

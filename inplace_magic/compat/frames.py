@@ -25,7 +25,10 @@ if SNAPSHOTS_LOCALS:
 
 
 def is_top_level(code: CodeType) -> bool:
-    """IPython 7 renames `<module>` to `<cell line: 1>`."""
+    """Whether it is the code of a module or a cell.
+
+    IPython 7 renames `<module>` to `<cell line: 1>`.
+    """
     return code.co_name.startswith(("<module>", "<cell line"))
 
 
@@ -52,7 +55,10 @@ def span_at(code: CodeType, offset: int) -> tuple[int | None, ...]:
 
 
 def locals_are_fragile(code: CodeType) -> bool:
-    """Before Python 3.13, reading `f_locals` rewrites the very dict that the code may be using."""
+    """Whether we must not read this code's variables.
+
+    Before Python 3.13, reading `f_locals` rewrites the very dict that the code may be using.
+    """
     if not SNAPSHOTS_LOCALS:
         return False
     if not (is_function(code) or is_top_level(code)):  # a class body, whose cells would leak in
@@ -94,7 +100,10 @@ def drops_result(code: CodeType, offset: int) -> bool:
 
 
 def pdb_is_monitoring() -> bool:
-    """From Python 3.14 on, pdb sets no trace function, but still takes each frame's `f_trace`."""
+    """Whether pdb is at work through `sys.monitoring`.
+
+    From Python 3.14 on, pdb sets no trace function, but still takes each frame's `f_trace`.
+    """
     if sys.version_info < (3, 14):
         return False
     return sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID) == "bdbtracer"

@@ -16,7 +16,10 @@ _TIMED_NAMES = ("<timed exec>", "<timed eval>")
 
 
 def is_reloading_extension() -> bool:
-    """`%reload_ext` calls the same hook as `%unload_ext`."""
+    """Whether we are being unloaded only to be loaded again.
+
+    `%reload_ext` calls the same hook as `%unload_ext`.
+    """
     from IPython.core.extensions import ExtensionManager  # scripts do not pay for importing it
 
     code = ExtensionManager.reload_extension.__code__
@@ -29,7 +32,10 @@ def running_number(shell: Any) -> int:
 
 
 def cell_number(shell: Any, filename: str) -> int | None:
-    """IPython 7 keeps no map, and its kernel's file names do not hold the number."""
+    """The execution count of the cell with this file name, if it is one.
+
+    IPython 7 keeps no map, and its kernel's file names do not hold the number.
+    """
     number = getattr(shell.compile, "_filename_map", {}).get(filename)
     if number is None and (match := re.match(r"<ipython-input-(\d+)-", filename)):
         return int(match[1])
@@ -41,7 +47,10 @@ def is_cell_file(shell: Any, filename: str) -> bool:
 
 
 def mend_cached_lines(filename: str, python: str) -> None:
-    """IPython also splits its copy at U+2028 and form feeds, where Python starts no new line."""
+    """Give tracebacks the lines of this code as Python counts them.
+
+    IPython also splits its copy at U+2028 and form feeds, where Python starts no new line.
+    """
     lines = [line + "\n" for line in python.removesuffix("\n").split("\n")]
     for cache in (linecache.cache, getattr(linecache, "_ipython_cache", {})):  # IPython 7's
         cache[filename] = len(python), None, lines, filename
@@ -75,7 +84,10 @@ class _TimedCodeNamer:
 
 @contextlib.contextmanager
 def naming_timed_code(shell: Any) -> Iterator[None]:
-    """`%%time` compiles every cell under one name, so their lines could not be told apart."""
+    """While entered, give the code of each `%%time` cell a file name of its own.
+
+    `%%time` compiles every cell under one name, so their lines could not be told apart.
+    """
     compiler, shell.compile = shell.compile, _TimedCodeNamer(shell)
     try:
         yield

@@ -210,7 +210,7 @@ def landmark(code: CodeType) -> LandmarkEntry | None:
 
 
 def only_dispatches(code: CodeType) -> bool:
-    """One of torch's thin wrappers, which no reader would want as the place of a call."""
+    """Whether it is one of torch's thin wrappers, which no reader wants as the place of a call."""
     return _module_of(code) in _DISPATCHING
 
 
@@ -227,7 +227,7 @@ def stands_in_for_apply(frame: FrameType) -> bool:
 
 
 def read_function_call(frame: FrameType) -> FunctionCall:
-    """For a frame that `stands_in_for_apply`."""
+    """The call of a custom Function, read from a frame that `stands_in_for_apply`."""
     arguments, variables = inspect.getargs(frame.f_code), variables_of(frame)
     node, *args = (variables[name] for name in arguments.args)
     args += variables[arguments.varargs] if arguments.varargs else ()

@@ -72,7 +72,7 @@ def active_modes() -> list[object]:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """Our own tensor work: no gradient, no autocast, and unseen by modes and transforms."""
+    """A block for our own tensor work: no gradient, no autocast, unseen by modes and transforms."""
     with (
         hidden_from_modes(),
         _C._DisableTorchDispatch(),
@@ -89,7 +89,7 @@ def unobserved() -> Iterator[None]:
 
 @contextlib.contextmanager
 def beside_backward() -> Iterator[None]:
-    """Our own work on gradients: unseen by modes, but under backward's transforms and autocast."""
+    """A block for our own work on gradients: unseen by modes, but under backward's autocast and transforms."""
     was_enabled, was_caching = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
     with hidden_from_modes(), _disable_current_modes() if _dispatch_depth() else _AS_IT_IS:
         try:
@@ -150,7 +150,10 @@ def allow_backward_threads(allowed: bool) -> bool:
 
 
 def in_autocast_block() -> bool:
-    """Enabled or not: the casts of weights are kept until the outermost block ends."""
+    """Whether any autocast block is open.
+
+    Enabled or not: the casts of weights are kept until the outermost block ends.
+    """
     torch.autocast_increment_nesting()
     return torch.autocast_decrement_nesting() > 0
 

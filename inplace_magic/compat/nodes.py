@@ -47,7 +47,10 @@ _READERS = {
 
 
 def op_of(node: Node) -> str:
-    """`NativeBatchNormBackward0` gives `native_batch_norm`, and a custom node its Function."""
+    """The name of the op that made a node.
+
+    `NativeBatchNormBackward0` gives `native_batch_norm`, and a custom node its Function.
+    """
     name = type(node).__name__
     if isinstance(node, CustomNode):
         return name.removesuffix("Backward")
@@ -99,7 +102,10 @@ def expected_version(node: Node, slot: str, current: int) -> int:
 
 
 def ignores_slot(node: Node, slot: str) -> bool:
-    """Train-mode BatchNorm saves its running statistics and never reads them."""
+    """Whether a node saves this tensor and never reads it.
+
+    Train-mode BatchNorm saves its running statistics and never reads them.
+    """
     return slot.startswith("running_") and getattr(node, "_saved_training", False)
 
 

@@ -51,7 +51,10 @@ def native_file_functions() -> list[tuple[Any, str, int, bool]]:
 
 @contextlib.contextmanager
 def announcing_saves(listener: Callable[[Any], None]) -> Iterator[None]:
-    """`torch.save` writes from C++, and raises no audit event."""
+    """While entered, tell `listener` of each path that `torch.save` is about to write.
+
+    `torch.save` writes from C++, and raises no audit event.
+    """
     writer = torch._C.PyTorchFileWriter
 
     def announce(target: Any, *args: Any) -> Any:
@@ -63,7 +66,10 @@ def announcing_saves(listener: Callable[[Any], None]) -> Iterator[None]:
 
 
 def make_temporary_files_in(folder: Callable[[], str]) -> None:
-    """There, their names are real, so native libraries and Unix sockets can use them."""
+    """Make `tempfile` use this folder.
+
+    There, their names are real, so native libraries and Unix sockets can use them.
+    """
     module: Any = tempfile
     real = module._sanitize_params
 
@@ -75,7 +81,10 @@ def make_temporary_files_in(folder: Callable[[], str]) -> None:
 
 
 def keep_workers_in(folder: str) -> None:
-    """A forked worker keeps the whole seal, and a spawned one would not."""
+    """Make the worker processes that a trial starts be forks.
+
+    A forked worker keeps the whole seal, and a spawned one would not.
+    """
     process: Any = multiprocessing.current_process()
     process._config["tempdir"] = folder  # for their sockets
     if sys.platform == "linux":
@@ -113,7 +122,10 @@ def refuse_older_workers(refuse: Callable[[], NoReturn]) -> None:
 
 
 def compile_into(folder: str) -> None:
-    """No cheaper backend will do: some faults exist only in the code that Inductor generates."""
+    """Make `torch.compile` keep its files in this folder.
+
+    No cheaper backend will do: some faults exist only in the code that Inductor generates.
+    """
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TRITON_CACHE_DIR=folder)
     wrapper: Any = torch._TorchCompileInductorWrapper
     real = wrapper.__call__
@@ -138,11 +150,16 @@ def accelerators_in_use() -> list[str]:
     kinds = ("cuda", "xpu", "mtia", torch._C._get_privateuse1_backend_name())
     modules = {kind: getattr(torch, kind, None) for kind in kinds}
     found = [kind for kind, module in modules.items() if getattr(module, "is_initialized", bool)()]
-    return found + ["mps"] * (sys.platform == "darwin" and torch.backends.mps.is_available())
+    if sys.platform == "darwin" and torch.backends.mps.is_available():
+        found.append("mps")
+    return found
 
 
 def may_have_used_accelerator() -> bool:
-    """On a machine with a GPU, `is_available()` or a backward on the CPU spoils a fork too."""
+    """Whether this process may have touched a device, so that a fork is unsafe.
+
+    On a machine with a GPU, `is_available()` or a backward on the CPU spoils a fork too.
+    """
     is_built_for_one = torch.version.cuda or torch.version.hip
     has_one = any(os.path.exists(f"/dev/{name}") for name in ("nvidiactl", "kfd", "dxg"))
     return bool(accelerators_in_use() or (is_built_for_one and has_one))

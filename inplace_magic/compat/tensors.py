@@ -22,7 +22,10 @@ _unwrap = _C._functorch.get_unwrapped
 
 @cache
 def is_ordinary(tensor_type: type) -> bool:
-    """False for lazy parameters, and subclasses that run their own Python code for every op."""
+    """Whether tensors of this class can be read as plain ones.
+
+    False for lazy parameters, and subclasses that run their own Python code for every op.
+    """
     if issubclass(tensor_type, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
         return False
     return getattr(tensor_type, "__torch_dispatch__", None) is Tensor.__torch_dispatch__
@@ -36,7 +39,10 @@ def innermost(tensor: Tensor) -> Tensor:
 
 
 def unbatched(tensor: Tensor) -> Tensor:
-    """`vmap`'s wrapper has no history. The tensor inside it has."""
+    """The tensor inside any wrappers of `vmap`.
+
+    `vmap`'s wrapper has no history. The tensor inside it has.
+    """
     while is_batched(tensor):
         tensor = _unwrap(tensor)
     return tensor
@@ -53,7 +59,10 @@ def batch_levels(tensor: Tensor) -> set[int]:
 
 
 def layers(tensor: Tensor) -> list[Tensor]:
-    """Under nested transforms, each level records a graph of its own. Outermost first."""
+    """A tensor and each one inside it, outermost first.
+
+    Under nested transforms, each level records a graph of its own. Outermost first.
+    """
     found = [unbatched(tensor)]
     while is_wrapped(found[-1]):
         found.append(unbatched(_unwrap(found[-1])))
@@ -131,7 +140,10 @@ def base_of(tensor: Tensor) -> Tensor:
 
 
 def is_protected_view(tensor: Tensor) -> bool:
-    """Made by a multi-output op, a custom Function or under no_grad: autograd cannot rebase it."""
+    """Whether autograd cannot rebase this view after a write.
+
+    Made by a multi-output op, a custom Function or under no_grad: autograd cannot rebase it.
+    """
     return tensor._base is not None and _C._autograd._get_creation_meta(tensor) != _DEFAULT_VIEW
 
 
@@ -156,7 +168,10 @@ def is_only_in_optimizer(optimizer: Any, parameters: list[Tensor], index: int) -
 
 
 def is_recomputed_by_hook(module: torch.nn.Module, name: str) -> bool:
-    """Pruning and the older `weight_norm` and `spectral_norm` set it before each forward."""
+    """Whether a hook works this attribute out anew.
+
+    Pruning and the older `weight_norm` and `spectral_norm` set it before each forward.
+    """
     return any(
         type(hook).__module__.startswith("torch.nn.utils.")
         and name in (vars(hook).get("name"), vars(hook).get("_tensor_name"))

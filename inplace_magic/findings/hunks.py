@@ -77,7 +77,10 @@ def _parts(block: _Changed) -> list[tuple[str, str]]:
 
 
 def _quoted(lines: list[str]) -> str:
-    """Lines are joined only where that leaves valid Python."""
+    """Lines of code as a card quotes them.
+
+    Lines are joined only where that leaves valid Python.
+    """
     bare = _bare(lines)
     if len(lines) > 2 or (len(lines) == 2 and bare[1].endswith(":")):
         block = textwrap.dedent("\n".join(lines)).split("\n")

@@ -110,7 +110,10 @@ def _switches(sites: list[ElementwiseSite], rows: list[Advice]) -> list[Switch]:
 
 
 def _judge_as_one(switch: Switch, wording: Wording) -> None:
-    """A module has one flag, so it is safe only if all its uses are."""
+    """Give all the uses of one switch the same verdict.
+
+    A module has one flag, so it is safe only if all its uses are.
+    """
     unsafe = next((site for site, row in switch if not row.safe), None)
     for site, row in switch:
         if unsafe is not None and row.safe and site.place.owner is not None:
@@ -122,7 +125,10 @@ def _judge_as_one(switch: Switch, wording: Wording) -> None:
 
 
 def _compatible(switches: list[Switch]) -> list[Switch]:
-    """In place, LeakyReLU saves its result, which a following in-place dropout would overwrite."""
+    """The switches that can be turned on together.
+
+    In place, LeakyReLU saves its result, which a following in-place dropout would overwrite.
+    """
     chosen: list[Switch] = []
     taken: set[CallKey] = set()
     for switch in switches:
@@ -161,7 +167,8 @@ def _proven(chosen: list[Switch], trials: Trials) -> list[Switch]:
         return chosen
     proven: list[Switch] = []
     for switch in chosen:
-        proven += [switch] if works([*proven, switch]) else []
+        if works([*proven, switch]):
+            proven.append(switch)
     return proven
 
 

@@ -65,7 +65,10 @@ class Attempts:
         self._accepted = set(map(identity, ignored))
 
     def of(self, cures: list[Cure]) -> Attempt:
-        """With any more edits that later faults need. Raises `TrialError` if it cannot tell."""
+        """The result of trying these cures.
+
+        With any more edits that later faults need. Raises `TrialError` if it cannot tell.
+        """
         finding, edit, texts = cures[-1]
         if edit.loses_write:
             return Attempt(cures, "Nothing reads the new tensor, so the write would reach nothing.")
@@ -83,18 +86,19 @@ class Attempts:
 
     def _with_next(self, cures: list[Cure], alarm: Finding, outcome: Outcome) -> Attempt:
         obstacle = None
-        for edit in edits_for(alarm, outcome.sources) if len(cures) < MAX_FAULTS else ():
-            try:
-                attempt = self.of(extended(cures, alarm, edit))
-            except TrialError as error:
-                obstacle = obstacle or error
-                continue
-            if attempt.verified:
-                return attempt
-            if difference := self._own_difference(cures):
-                return Attempt(cures, difference)  # which no later edit would make good
-            if attempt.next_fault:
-                break  # any other cure of this one would get stuck there too
+        if len(cures) < MAX_FAULTS:
+            for edit in edits_for(alarm, outcome.sources):
+                try:
+                    attempt = self.of(extended(cures, alarm, edit))
+                except TrialError as error:
+                    obstacle = obstacle or error
+                    continue
+                if attempt.verified:
+                    return attempt
+                if difference := self._own_difference(cures):
+                    return Attempt(cures, difference)  # which no later edit would make good
+                if attempt.next_fault:
+                    break  # any other cure of this one would get stuck there too
         if obstacle is not None:
             raise obstacle
         return Attempt(cures, f"Another fault remains: {alarm.headline}", next_fault=alarm)

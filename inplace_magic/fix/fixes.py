@@ -26,9 +26,10 @@ def add_fixes(report: Report, main: Source, trials: Trials, limits: Limits) -> N
         finding.fixes = list(whole) if is_alarm and whole else search.fixes_for(finding)
         if is_alarm and not whole:
             whole = [fix for fix in finding.fixes if fix.verified]
-    for finding in report.alarms if whole else ():
-        if not any(fix.verified for fix in finding.fixes):
-            finding.fixes[:0] = whole
+    if whole:
+        for finding in report.alarms:
+            if not any(fix.verified for fix in finding.fixes):
+                finding.fixes[:0] = whole
     for finding in report.findings:
         best = next((fix for fix in finding.fixes if not fix.failed), None)
         failed = {fix.diff for fix in finding.fixes if fix.failed}

@@ -24,7 +24,7 @@ _LONGER = 4  # times, when a silent fault has not shown yet
 
 
 def identity(finding: Finding) -> tuple[object, ...]:
-    """By text, since an edit gives lines other numbers."""
+    """What to know a finding again by: the text of its line, since an edit shifts the numbers."""
     return finding.kind, finding.severity, finding.write and finding.write.source
 
 

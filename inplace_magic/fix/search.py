@@ -19,7 +19,10 @@ MAX_NAMED = 4
 
 
 class Repairs:
-    """Make it just before the program runs, since trials start from that state. Always close it."""
+    """The search for repairs and advice for one run.
+
+    Make it just before the program runs, since trials start from that state. Always close it.
+    """
 
     def __init__(
         self,
@@ -66,7 +69,10 @@ class Repairs:
         self._trials.close()
 
     def _name_what_changed(self, report: Report) -> None:
-        """A repair is verified on the state before the cell, and will be run on the state after."""
+        """Warn in each fix of the older tensors that this run has changed.
+
+        A repair is verified on the state before the cell, and will be run on the state after.
+        """
         fixes = {id(fix): fix for finding in report.findings for fix in finding.fixes}
         changed = self._changes.found() if fixes else {}
         if changed:
@@ -83,7 +89,8 @@ def _listed(items: list[str]) -> str:
 
 def _warning(names: list[str], cells: list[str | None]) -> str:
     named = [f"`{name}`" for name in names[:MAX_NAMED]]
-    named += [f"{len(names) - MAX_NAMED} more"] * (len(names) > MAX_NAMED)
+    if len(names) > MAX_NAMED:
+        named.append(f"{len(names) - MAX_NAMED} more")
     them = "it" if len(names) == 1 else "them"
     labels = sorted(filter(None, cells), key=lambda label: (len(label), label))
     rerun = _listed(labels) if all(cells) else f"the code that made {them}"

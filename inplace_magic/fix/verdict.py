@@ -71,9 +71,10 @@ class Reference:
         printed: bool = False,
         variables: bool = True,
     ) -> str | None:
-        """In words. `spared` names the tensors that may differ under a weaker check.
+        """How a trial differs from this run, in words. None if it does not.
 
-        What is `printed` counts only where asked: a lesson prints versions, which any repair moves.
+        `spared` names the tensors that may differ under a weaker check. What is `printed` counts
+        only where asked: a lesson prints versions, which any repair moves.
         """
         meant = self._results if variables else dataclasses.replace(self._results, variables={})
         differences = _differences(meant, actual, check, spared)

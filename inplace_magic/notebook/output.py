@@ -95,7 +95,10 @@ def _replace_showtraceback(shell: Any, showtraceback: Callable[..., Any]) -> Cal
 
 @contextlib.contextmanager
 def plain_tracebacks(shell: Any) -> Iterator[None]:
-    """For errors that the shell shows while we watch: under `on`, or below `%%capture`."""
+    """While entered, leave our frames out of the shell's tracebacks.
+
+    For errors that the shell shows while we watch: under `on`, or below `%%capture`.
+    """
     usual = shell.showtraceback
 
     def showtraceback(*args: Any, **kwargs: Any) -> Any:

@@ -29,7 +29,7 @@ class CellSources:
         self._outer_number: int | None = None
 
     def begin(self, text: str) -> bool:
-        """False for a cell that runs within another, as under `%%capture`."""
+        """Note that a cell starts. False if it runs within another, as under `%%capture`."""
         if self._running is not None:
             self._outer_number = self.running_number()  # the shell is about to forget it
             return False
@@ -37,7 +37,10 @@ class CellSources:
         return True
 
     def is_outermost(self, text: str | None) -> bool:
-        """`text` is None if the shell lost track of its cell, as when an `await` is cancelled."""
+        """Whether this is the cell that the user ran.
+
+        `text` is None if the shell lost track of its cell, as when an `await` is cancelled.
+        """
         return text is None or text == self._running
 
     def is_body(self, text: str) -> bool:
@@ -97,9 +100,10 @@ class CellSources:
     def _candidates(self, number: int | None) -> Iterator[tuple[int | None, str]]:
         history = self._shell.history_manager.input_hist_raw
         # IPython 9 gives a cell within a cell the next number.
-        for each in (number, number - 1) if number else ():
-            if each < len(history):
-                yield each, history[each]
+        if number:
+            for each in (number, number - 1):
+                if each < len(history):
+                    yield each, history[each]
         if self._running is not None:
             yield number, self._running
         if self._watched:

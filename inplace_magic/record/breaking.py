@@ -60,12 +60,16 @@ class Breaking:
             )
 
     def _not_yet_freed(self, saves: list[Save]) -> list[Save]:
-        """A running backward frees each node's tensors as it goes, before our records hear of it."""
-        for backward in self._run.thread.backwards if saves else ():
-            owners = {live for live in backward.executed if any(s in saves for s in live.saves)}
-            for node, live in backward.nodes(owners):
-                if all(raw.data is None for _, raw in raw_saved(node)):
-                    saves = [save for save in saves if save not in live.saves]
+        """Those of the saves that their node still holds.
+
+        A running backward frees each node's tensors as it goes, before our records hear of it.
+        """
+        if saves:
+            for backward in self._run.thread.backwards:
+                owners = {live for live in backward.executed if any(s in saves for s in live.saves)}
+                for node, live in backward.nodes(owners):
+                    if all(raw.data is None for _, raw in raw_saved(node)):
+                        saves = [save for save in saves if save not in live.saves]
         return saves
 
     def _subject(self, save: Save, write: Position) -> str:

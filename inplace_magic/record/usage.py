@@ -97,7 +97,7 @@ class Usage:
         return next((Obstacle(hindrance) for hindrance, holds in reasons.items() if holds), None)
 
     def _is_callers(self, call: Call, memory: Memory) -> bool:
-        """Made before the function or container module that is running, so not its to write."""
+        """Whether a tensor is older than the running function or container, and so not its to write."""
         born, position = self._born.get(memory.serial), call.position
         if born is None and memory.origin is None and not memory.aliases:
             return self._run.names.knows(memory) or not call.inputs[0].requires_grad
@@ -121,10 +121,11 @@ class Usage:
                 if site.obstacle is None and region.may_overlap(region_of(tensor)):
                     site.obstacle = _at(Hindrance.READ_LATER, call.op.name, call.position)
         for target in call.targets:
-            for site in self._results.get(target.memory.serial, ()) if target.memory else ():
-                site.obstacle = site.obstacle or _at(
-                    Hindrance.WRITTEN_LATER, call.op.name, call.position
-                )
+            if target.memory:
+                for site in self._results.get(target.memory.serial, ()):
+                    site.obstacle = site.obstacle or _at(
+                        Hindrance.WRITTEN_LATER, call.op.name, call.position
+                    )
         for memory in made:
             if memory not in sources:
                 self._born.setdefault(memory.serial, call.position.clock)
@@ -177,7 +178,7 @@ _LESS_TELLING = (Hindrance.READ_LATER, Hindrance.WRITTEN_LATER)
 
 
 def _is_users_update(call: Call) -> bool:
-    """`x += y`, or the outermost op of `x = x + y`, but not each term of a formula."""
+    """Whether it is `x += y`, or the outermost op of `x = x + y`, and no mere term of a formula."""
     if not call.from_user:
         return False
     site = call.position.site

@@ -32,7 +32,7 @@ def clone_first(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
 
 
 def clone_result(doc: Document, place: Place, text: str, op: str = "") -> Iterator[Edit]:
-    """Of an op on the user's own line."""
+    """An edit that clones the result of an op on the user's own line."""
     node = doc.operation(place)
     is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
     if isinstance(node, ast.expr) and is_read and is_direct(place) and op not in _GIVE_TUPLES:
@@ -43,7 +43,7 @@ def clone_result(doc: Document, place: Place, text: str, op: str = "") -> Iterat
 
 
 def clone_assigned(doc: Document, place: Place, text: str, roles: Roles) -> Iterator[Edit]:
-    """Of what a statement binds, where the run showed that to be the tensor itself."""
+    """An edit that clones what a statement binds, if the run showed that to be the tensor itself."""
     statement = doc.statement(place)
     if not isinstance(statement, ast.Assign):
         return
@@ -82,7 +82,7 @@ def write_to_clone(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     """An edit for an in-place call whose result is used: it writes a clone, and gives that."""
     call = doc.operation(place)
     if isinstance(call, ast.Call) and is_result_used(doc, call):
-        if written := written_expression(doc, call, roles_at(write.scene, place)):
+        if written := written_expression(doc, call, roles_at(write.holders, place)):
             yield doc.edit("Write a copy", doc.call_method(written))
 
 

@@ -44,6 +44,7 @@ def happens_inside(write: Write, place: Place) -> bool:
 
 
 def copied_for_saver(code: Documents, saved: Saved, write: Write) -> Iterator[Edit]:
+    """Edits that give the saving op a copy of its own."""
     place = saved.place
     if place is None or (write.in_backward and saved.slot == "tensors"):
         return  # a Function's backward would write the copy
@@ -60,7 +61,7 @@ def copied_for_saver(code: Documents, saved: Saved, write: Write) -> Iterator[Ed
     elif saved.slot == HOOK_SLOT:
         found = _bound_to_hook(doc, place, saved)
     elif saved.slot == FUNCTION_SLOT:
-        found = clone_arguments(doc, place, roles_at(saved.scene, place))
+        found = clone_arguments(doc, place, roles_at(saved.holders, place))
     elif saved.is_result:
         found = _result(code, place, saved)
     else:
@@ -71,11 +72,11 @@ def copied_for_saver(code: Documents, saved: Saved, write: Write) -> Iterator[Ed
 
 
 def _may_be_kept_inside(doc: Document, place: Place, write: Write) -> bool:
-    """A hook or the model itself may hold the result of a call, and would miss a copy's write."""
-    call, scene = doc.operation(place), write.scene
+    """Whether a hook or the model may hold the call's result, and so would miss a write to a copy."""
+    call, holders = doc.operation(place), write.holders
     callee = ast.unparse(call.func) if isinstance(call, ast.Call) else ""
-    names = [holder.name for holder in scene.holders or ()]
-    return scene.has_forward_hooks or any(may_meet(name, callee) for name in names)
+    names = [holder.name for holder in holders.of_memory or ()]
+    return holders.has_forward_hooks or any(may_meet(name, callee) for name in names)
 
 
 def _attribute(doc: Document, place: Place) -> Iterator[Edit]:
@@ -93,7 +94,7 @@ def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
             bound = arguments(maker)
         case _:
             bound = []
-    roles = roles_at(saved.scene, place)
+    roles = roles_at(saved.holders, place)
     yield from clone_each(doc, [part for part in bound if is_on_memory(part, roles)])
 
 
@@ -111,7 +112,7 @@ def _is_in_place(node: ast.AST | None, place: Place) -> bool:
 
 def _result_of_write(doc: Document, place: Place, saved: Saved, text: str) -> Iterator[Edit]:
     """The result is an older tensor, which other names may hold."""
-    call, roles = doc.operation(place), roles_at(saved.scene, place)
+    call, roles = doc.operation(place), roles_at(saved.holders, place)
     if isinstance(call, ast.Call) and (is_direct(place) or _is_layer(saved, place)):
         written = written_expression(doc, call, roles) if is_direct(place) else None
         written = written or next(iter(call.args), call)
@@ -130,7 +131,7 @@ def _result_of_write(doc: Document, place: Place, saved: Saved, text: str) -> It
 def _result(code: Documents, place: Place, saved: Saved) -> Iterator[Edit]:
     doc = code.doc(place)
     text = f"Leave {saved.op}() its own copy of the result"
-    node, roles = doc.operation(place), roles_at(saved.scene, place)
+    node, roles = doc.operation(place), roles_at(saved.holders, place)
     if saved.by_write or _is_in_place(node, place):
         yield from _result_of_write(doc, place, saved, text)
         return
@@ -140,13 +141,13 @@ def _result(code: Documents, place: Place, saved: Saved) -> Iterator[Edit]:
         yield doc.edit(text, doc.call_method(node))
     yield from clone_assigned(doc, place, text, roles)
     for caller in place.callers:  # the function may have kept it under another name too
-        found = code.at(caller, clone_assigned, text, roles_at(saved.scene, caller))
+        found = code.at(caller, clone_assigned, text, roles_at(saved.holders, caller))
         yield from as_guesses(found)
     yield from as_guesses(clone_result(doc, place, text))
 
 
 def _operand(doc: Document, place: Place, saved: Saved, write: Write) -> Iterator[Edit]:
-    node, roles = doc.operation(place), roles_at(saved.scene, place)
+    node, roles = doc.operation(place), roles_at(saved.holders, place)
     given = operands(doc, node, roles) if is_direct(place) else arguments(node)
     is_write = isinstance(node, ast.AugAssign) or (is_direct(place) and in_place_method(node))
     if saved.by_write and not is_write:
@@ -168,7 +169,7 @@ def _operand(doc: Document, place: Place, saved: Saved, write: Write) -> Iterato
 def _by_slot(
     node: ast.AST | None, given: list[ast.expr], saved: Saved, place: Place
 ) -> list[ast.expr]:
-    """For variables that were gone by the time of the write."""
+    """The operands that the saved slot stands for, for when their variables were gone by the write."""
     position = _POSITIONS.get(saved.slot)
     if not is_direct(place):
         is_own = saved.slot not in ("self", "input", "mat1", "target", "indices")

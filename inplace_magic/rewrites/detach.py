@@ -29,7 +29,7 @@ def _is_used_again(code: Documents, carrier: Holder, place: Place) -> bool:
 
 
 def carried_state_detached(code: Documents, older: OlderGraph, backward: Place) -> Iterator[Edit]:
-    """Just after the update, where the run showed these variables to hold the old graph."""
+    """Edits that detach the variables which hold the old graph, just after the update."""
     by_place: dict[Place, dict[object, Holder]] = {}
     for carrier in older.carriers:
         if carrier.place and carrier.is_settable and _is_used_again(code, carrier, carrier.place):
@@ -53,12 +53,16 @@ def _calls(node: ast.AST) -> set[str]:
 
 
 def is_also_run_in_loop(doc: Document, saved: Place, backward: Place) -> bool:
-    """Then the value from before the loop is one to compare with, as in PPO."""
+    """Whether the loop makes the same call as the line above it that saved the tensor.
+
+    Then the value from before the loop is one to compare with, as in PPO.
+    """
     pair = loop_below(doc, saved, backward)
-    for frame in (saved, *saved.callers) if pair else ():
-        call = doc.operation(frame) if frame.location.filename == doc.source.filename else None
-        if pair and isinstance(call, ast.Call) and pair[0] in doc.ancestors(call):
-            return ast.unparse(call.func) in _calls(pair[1])
+    if pair:
+        for frame in (saved, *saved.callers):
+            call = doc.operation(frame) if frame.location.filename == doc.source.filename else None
+            if pair and isinstance(call, ast.Call) and pair[0] in doc.ancestors(call):
+                return ast.unparse(call.func) in _calls(pair[1])
     return False
 
 

@@ -12,7 +12,7 @@ from .out_of_place import out_of_place
 
 
 def computed_anew(code: Documents, write: Write) -> list[Edit]:
-    """By the module's flag, or by the op's other form."""
+    """Edits that compute out of place: by the module's flag, or by the op's other form."""
     if write.place is None or write.compiled:
         return []
     if write.place.in_library:
@@ -30,9 +30,9 @@ def sent_elsewhere(code: Documents, write: Write) -> list[Edit]:
 
 
 def arguments_cloned(code: Documents, write: Write) -> list[Edit]:
-    """At each call that led to the write, innermost first."""
+    """Edits that pass a clone, at each call that led to the write, innermost first."""
     return [
         edit
         for place in write.frames
-        for edit in code.at(place, clone_arguments, roles_at(write.scene, place))
+        for edit in code.at(place, clone_arguments, roles_at(write.holders, place))
     ]

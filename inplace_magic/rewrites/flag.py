@@ -51,7 +51,7 @@ def _built_off(doc: Document, text: str, flag: ast.expr) -> Edit:
 
 
 def _built_in_class(doc: Document, place: Place) -> ast.AST | None:
-    """For a model from an unwatched cell: the one line of the class that sets what is called."""
+    """The call that builds a layer, if the running class has just one line that sets it."""
     call = doc.operation(place)
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)):
         return None
@@ -65,7 +65,10 @@ def _built_in_class(doc: Document, place: Place) -> ast.AST | None:
 
 
 def _sets_it(call: ast.AST | None, flag: ast.expr, owner: Owner) -> bool:
-    """A library's model may hand `inplace=` down, but a bare `True` there can mean anything."""
+    """Whether this argument is what turned the module's flag on.
+
+    A library's model may hand `inplace=` down, but a bare `True` there can mean anything.
+    """
     if isinstance(flag, ast.Constant) and not flag.value:
         return False
     return is_op(call, owner.class_name) or flag not in getattr(call, "args", ())

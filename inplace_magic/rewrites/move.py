@@ -48,7 +48,7 @@ def siblings(doc: Document, first: Place, second: Place) -> tuple[ast.stmt, ast.
 
 
 def depends_on_itself(statements: Sequence[ast.stmt]) -> bool:
-    """As `x = f(x)` does, which gives something else when it is run again."""
+    """Whether running the statements again gives something else, as `x = f(x)` does."""
     stored = {name for statement in statements for name in references(statement, ast.Store)}
     for statement in statements:
         if any(may_meet(name, read) for name in stored for read in references(statement, ast.Load)):
@@ -57,36 +57,39 @@ def depends_on_itself(statements: Sequence[ast.stmt]) -> bool:
     return False
 
 
-def _may_do_anything(call: ast.Call, scene: Holders) -> bool:
+def _may_do_anything(call: ast.Call, holders: Holders) -> bool:
     root = chain(call)[0]
     if not isinstance(root, ast.Name):
         return False  # a method of what an operator gave
     if call.func is root:
         return not hasattr(builtins, root.id)
-    tensors = {holder.name for _, holder in scene.histories}
-    is_known = root.id in scene.imports or root.id in tensors
+    tensors = {holder.name for _, holder in holders.histories}
+    is_known = root.id in holders.imports or root.id in tensors
     return not (is_known or getattr(call.func, "attr", None) in _HARMLESS_METHODS)
 
 
-def _are_independent(writing: ast.stmt, passed: Sequence[ast.stmt], scene: Holders) -> bool:
-    if scene.holders is None:
+def _are_independent(writing: ast.stmt, passed: Sequence[ast.stmt], holders: Holders) -> bool:
+    if holders.of_memory is None:
         return False
-    touched = {*references(writing), *(holder.name for holder in scene.holders if holder.name)}
+    touched = {*references(writing), *(holder.name for holder in holders.of_memory if holder.name)}
     for statement in passed:
         for name in references(statement):
             root = name.partition(".")[0]
-            if not (root in scene.imports or hasattr(builtins, root)):
+            if not (root in holders.imports or hasattr(builtins, root)):
                 if any(may_meet(name, other) for other in touched):
                     return False
         for node in ast.walk(statement):
             is_jump = isinstance(node, ast.Return | ast.Continue | ast.Break)
-            if is_jump or (isinstance(node, ast.Call) and _may_do_anything(node, scene)):
+            if is_jump or (isinstance(node, ast.Call) and _may_do_anything(node, holders)):
                 return False
     return True
 
 
 def write_after_backward(doc: Document, write: Write, backward: Place) -> Iterator[Edit]:
-    """A guess, unless the lines that it passes have nothing to do with what it writes."""
+    """Edits that swap the order of the write and the backward.
+
+    A guess, unless the lines that it passes have nothing to do with what it writes.
+    """
     if write.place is None or (pair := siblings(doc, write.place, backward)) is None:
         return
     writing, needing = map(doc.lines_of, pair)
@@ -103,7 +106,7 @@ def write_after_backward(doc: Document, write: Write, backward: Place) -> Iterat
         (*writing, ""),
         (needing[1], needing[1], doc.text[slice(*writing)]),
     )
-    yield dataclasses.replace(later, is_guess=not _are_independent(pair[0], passed, write.scene))
+    yield dataclasses.replace(later, is_guess=not _are_independent(pair[0], passed, write.holders))
     earlier = moving(
         doc,
         f"Move the backward on line {pair[1].lineno} before {lines_named(pair[0])}",
@@ -114,7 +117,7 @@ def write_after_backward(doc: Document, write: Write, backward: Place) -> Iterat
 
 
 def forward_again(doc: Document, saved: Place, write: Place, backward: Place) -> Iterator[Edit]:
-    """Repeat, after the update, the assignments that lead from the save to the backward."""
+    """An edit that repeats, after the update, the assignments from the save to the backward."""
     start, end = siblings(doc, saved, write), siblings(doc, write, backward)
     if start is None or end is None or start[1] is not end[0]:
         return

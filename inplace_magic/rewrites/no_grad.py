@@ -32,7 +32,7 @@ def _updated(statement: ast.stmt) -> list[str]:
 
 
 def as_update(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
-    """With the lines below that write leaves too, since PyTorch would refuse those next."""
+    """An edit that puts the write under `no_grad`, with the lines below it that write leaves too."""
     statement = doc.statement(place)
     is_out = isinstance(statement, ast.Expr) and keyword(statement.value, "out")
     if statement is None or not is_direct(place) or not (_updated(statement) or is_out):
@@ -40,7 +40,7 @@ def as_update(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     block, last = doc.block_of(statement), statement
     for following in block[block.index(statement) + 1 :]:
         names = _updated(following)
-        if not (write.name in names or write.scene.trainable & set(names)):
+        if not (write.name in names or write.holders.trainable & set(names)):
             break
         last = following
     text = "For an update or an initialisation, use `no_grad`"
@@ -55,7 +55,10 @@ def without_requires_grad(doc: Document, made: Place) -> Iterator[Edit]:
 
 
 def parameter_replaced(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
-    """A module takes a computed tensor in a parameter's place only once that is deleted."""
+    """An edit that puts a computed tensor in a parameter's place.
+
+    A module takes a computed tensor in a parameter's place only once that is deleted.
+    """
     statement = doc.statement(place)
     match statement:
         case ast.Assign(targets=[ast.Attribute(attr="data", value=target)], value=value):
@@ -74,18 +77,18 @@ def parameter_replaced(doc: Document, place: Place, write: Write) -> Iterator[Ed
             doc.insert_before(statement, f"del {name}"),
             (first, start, f"{name} = {opening}"),
             *([(end, last, closing)] if is_call or closing or end < last else []),
-            *dropping_data(doc, value, roles_at(write.scene, place)),
+            *dropping_data(doc, value, roles_at(write.holders, place)),
         )
 
 
 def data_removed(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     if (statement := doc.statement(place)) is not None:
-        changes = dropping_data(doc, statement, roles_at(write.scene, place))
+        changes = dropping_data(doc, statement, roles_at(write.holders, place))
         yield doc.edit("Drop `.data`, so that autograd records the write", *changes)
 
 
 def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
-    """`net.load_state_dict(w); net(x)` becomes `functional_call(net, w, (x,))`."""
+    """An edit that turns `net.load_state_dict(w); net(x)` into `functional_call(net, w, (x,))`."""
     call, statement = doc.operation(load), doc.statement(load)
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.args):
         return

@@ -25,8 +25,8 @@ _WRAP_ARRAYS = ("from_numpy", "as_tensor")
 _NO_TENSORS = (Role.OTHER, Role.ARRAY)
 
 
-def roles_at(scene: Holders, place: Place) -> Roles:
-    return scene.roles.get(place.location, {})
+def roles_at(holders: Holders, place: Place) -> Roles:
+    return holders.roles.get(place.location, {})
 
 
 def is_direct(place: Place) -> bool:
@@ -45,7 +45,7 @@ def is_op(node: ast.AST | None, op: str) -> bool:
 
 
 def dropping_data(doc: Document, node: ast.AST, roles: Roles) -> list[Replacement]:
-    """Of tensors only: a batch or a data set may have a `.data` too."""
+    """The replacements that drop `.data` from tensors. A batch or a data set may have one too."""
     ends = [
         doc.range(part)[1]
         for part in ast.walk(node)
@@ -80,7 +80,7 @@ def _wrapped_array(node: ast.AST, roles: Roles) -> ast.AST | None:
 
 
 def is_on_memory(node: ast.AST, roles: Roles) -> bool:
-    """Such a tensor, or a view of one. `x.size(0)` is neither."""
+    """Whether an expression is a tensor on the finding's memory, or a view of one."""
     if (start := reference_to_memory(node, roles) or _wrapped_array(node, roles)) is None:
         return False
     links = chain(node)
@@ -102,7 +102,10 @@ def _is_namespace(doc: Document, node: ast.AST, roles: Roles) -> bool:
 
 
 def written_expression(doc: Document, node: ast.AST | None, roles: Roles) -> ast.AST | None:
-    """`x[0]` in `x[0].mul_(2).add_(1)`, in `torch.relu_(x[0])` and in `x[0] += 1`."""
+    """The expression that a write goes to.
+
+    `x[0]` in `x[0].mul_(2).add_(1)`, in `torch.relu_(x[0])` and in `x[0] += 1`.
+    """
     if isinstance(node, ast.AugAssign):
         return node.target
     if not isinstance(node, ast.Call):
@@ -115,7 +118,7 @@ def written_expression(doc: Document, node: ast.AST | None, roles: Roles) -> ast
 
 def written_reference(doc: Document, place: Place, write: Write) -> ast.AST | None:
     """The variable, attribute or item that a statement writes into."""
-    roles = roles_at(write.scene, place)
+    roles = roles_at(write.holders, place)
     written = written_expression(doc, doc.operation(place), roles) if is_direct(place) else None
     return written and reference_to_memory(written, roles)
 
@@ -133,7 +136,7 @@ def _is_literal(node: ast.AST) -> bool:
 
 
 def operands(doc: Document, node: ast.AST | None, roles: Roles) -> list[ast.expr]:
-    """In the order in which the op gets them, with its `self` first, and without literals."""
+    """An op's operands in its own order, with its `self` first, and without literals."""
     match node:
         case ast.BinOp(left=left, right=right):
             found = [left, right]
@@ -167,13 +170,13 @@ def is_function_call(doc: Document, call: ast.Call, roles: Roles) -> bool:
 
 
 def first_operand(doc: Document, call: ast.Call, roles: Roles) -> ast.AST | None:
-    """`x` in both `torch.add(x, y)` and `x.add(y)`."""
+    """The tensor that a call works on: `x` in both `torch.add(x, y)` and `x.add(y)`."""
     if is_function_call(doc, call, roles):
         return next(iter(call.args), None)
     return getattr(call.func, "value", None)
 
 
 def written_name(doc: Document, place: Place, write: Write) -> ast.AST | None:
-    """`self.cache` in `self.cache[0].add_(1)`, and in `self.cache[0] += 1`."""
-    written = written_expression(doc, doc.operation(place), roles_at(write.scene, place))
+    """The variable or attribute that is written: `self.cache` in `self.cache[0] += 1`."""
+    written = written_expression(doc, doc.operation(place), roles_at(write.holders, place))
     return next(filter(is_reference, receivers(written)), None) if written else None

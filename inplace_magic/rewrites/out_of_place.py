@@ -51,7 +51,10 @@ def rebinding(doc: Document, text: str, statement: ast.stmt, *changes: Replaceme
 
 
 def _spelled_out(doc: Document, statement: ast.AugAssign, name: str) -> list[Replacement]:
-    """Only the operator is touched, so the rest keeps its lines and comments."""
+    """The replacements that turn `x += y` into `x = x + y`.
+
+    Only the operator is touched, so the rest keeps its lines and comments.
+    """
     operator = OPERATORS[type(statement.op)]
     found = re.compile(rf"{re.escape(operator)}=\s*").search(
         doc.text, doc.range(statement.target)[1]
@@ -67,7 +70,7 @@ def out_of_place(
     doc: Document, place: Place, write: Write, drop_data: bool = False
 ) -> Iterator[Edit]:
     """Edits that compute the same values into a new tensor. None if its dtype would differ."""
-    node, roles = doc.operation(place), roles_at(write.scene, place)
+    node, roles = doc.operation(place), roles_at(write.holders, place)
     if node is None or write.promotes or not is_direct(place):
         return
     statement, target = doc.statement_of(node), written_reference(doc, place, write)
@@ -96,7 +99,7 @@ def out_of_place(
 
 
 def array_out_of_place(doc: Document, place: Place) -> Iterator[Edit]:
-    """For a write that no torch op showed, so that only its line is known."""
+    """Edits for a write that no torch op showed, so that only its line is known."""
     statement = doc.statement(place)
     match statement:
         case ast.AugAssign(ast.Name() | ast.Attribute() as target) if (
@@ -122,14 +125,14 @@ def _call_out_of_place(doc: Document, call: ast.Call) -> Replacement | None:
 
 
 def through_a_temporary(doc: Document, call: ast.Call, written: ast.AST, op: str) -> Edit:
-    """For an in-place op that saves its own result. All names still see the write."""
+    """An edit that runs an in-place op on a clone and copies that back, so all names see the write."""
     (first, last), end = doc.range(call), doc.range(written)[1]
     code = f"{doc.spelling(written)}.copy_({doc.text[first:end]}.clone(){doc.text[end:last]})"
     return doc.edit(f"Let {op}() keep a result of its own", doc.replace(call, code))
 
 
 def one_call_forms(doc: Document, place: Place) -> Iterator[Edit]:
-    """`select_scatter`, `index_put` and `masked_fill` for an index assignment."""
+    """Edits that turn an index assignment into `select_scatter`, `index_put` or `masked_fill`."""
     statement = doc.statement(place)
     if isinstance(statement, ast.Assign) and len(statement.targets) == 1:
         target, value = statement.targets[0], doc.code(statement.value)
@@ -159,11 +162,14 @@ def one_call_forms(doc: Document, place: Place) -> Iterator[Edit]:
 
 
 def rows_by_index(doc: Document, loop_line: Place, write: Write) -> Iterator[Edit]:
-    """Iterating gives views that must not be written, and indexing gives ones that may."""
+    """An edit that takes a loop's rows by index.
+
+    Iterating gives views that must not be written, and indexing gives ones that may.
+    """
     loop = doc.statement(loop_line)
     if not isinstance(loop, ast.For):
         return
-    holders = {holder.name for holder in write.scene.holders or ()}
+    holders = {holder.name for holder in write.holders.of_memory or ()}
     for rows in loop.iter.args if isinstance(loop.iter, ast.Call) else [loop.iter]:
         if ast.unparse(rows) in holders:
             code = "({0}[i] for i in range(len({0})))".format(doc.code(rows))

@@ -19,6 +19,8 @@ from .operands import written_reference
 
 
 class Safety(Enum):
+    """How safe it is to keep a write from the other variables that hold its memory."""
+
     SURE = auto()  # nothing can tell the difference
     LIKELY = auto()  # a variable keeps its old values, and the code that we see never reads it
     UNKNOWN = auto()  # the run did not show who holds the tensor
@@ -26,6 +28,8 @@ class Safety(Enum):
 
 
 class WriteSafety:
+    """Judges the edits to one write, by who held its tensor when it ran."""
+
     def __init__(self, code: Documents, write: Write, place: Place) -> None:
         self._code, self._write, self._place = code, write, place
         self._doc = code.doc(place)
@@ -33,7 +37,7 @@ class WriteSafety:
         self._own = self._own_holder()
 
     def _own_holder(self) -> Holder | None:
-        holders, target = self._write.scene.holders or (), self._target
+        holders, target = self._write.holders.of_memory or (), self._target
         if target is None:
             return None
         name = ast.unparse(target)
@@ -48,7 +52,7 @@ class WriteSafety:
         own = self._own
         return [
             holder
-            for holder in self._write.scene.holders or ()
+            for holder in self._write.holders.of_memory or ()
             if not (own and (holder.slot == own.slot or _are_apart(holder, own)))
         ]
 
@@ -60,7 +64,7 @@ class WriteSafety:
         return liveness(doc, node, holder.name, self._code.docs()) if node else Liveness.READ
 
     def _is_for_the_caller(self) -> bool:
-        """A hook, say, writes an argument that a library holds, where no variable shows it."""
+        """Whether it writes an argument and returns nothing, as a hook does for a library that holds it."""
         if not isinstance(self._target, ast.Name):
             return False
         scope = self._doc.scope_of(self._target)
@@ -68,7 +72,7 @@ class WriteSafety:
         return self._target.id in parameters(scope) and not gives
 
     def _is_iterated(self) -> bool:
-        """A generator may go on with what it gave, and no variable shows that."""
+        """Whether it writes a loop's variable, which a generator may go on using unseen."""
         target = self._target
         if not isinstance(target, ast.Name):
             return False
@@ -76,7 +80,7 @@ class WriteSafety:
         return any(binds(loop.target, target.id) for loop in loops)
 
     def _safety(self, holders: Iterable[Holder]) -> Safety:
-        if self._write.scene.holders is None:
+        if self._write.holders.of_memory is None:
             return Safety.UNKNOWN
         found = {self.liveness_of(holder) for holder in holders}
         if Liveness.READ in found or self._is_for_the_caller():
@@ -110,7 +114,7 @@ class WriteSafety:
         return bool(self._own and not is_passed_on and self.liveness_of(self._own) is Liveness.GONE)
 
     def of_others(self) -> Safety:
-        """If only the written name sees the write."""
+        """How safe the edit is for every other variable that holds this memory."""
         return self._safety(self._others())
 
     def of(self, edit: Edit) -> Safety:
@@ -128,13 +132,14 @@ class WriteSafety:
                 yield from [edit] if safety is Safety.SURE else self.sparing([edit], edit.rebinds)
 
     def sparing(self, edits: Iterable[Edit], keeps_own: bool = True) -> Iterator[Edit]:
-        holders = self._others() if keeps_own else self._write.scene.holders or ()
+        """The edits, each saying which variable is no longer written."""
+        holders = self._others() if keeps_own else self._write.holders.of_memory or ()
         names = [h.name for h in holders if h.name and self.liveness_of(h) is not Liveness.GONE]
         spared = f"`{names[0]}`" if names else "The memory that it shared"
         return on_purpose(edits, Check.LOSSES_AND_GRADIENTS, f"{spared} is no longer written.")
 
     def keeps_result(self, edit: Edit) -> bool:
-        """For an edit that is meant to spare the others: whether its own result is still used."""
+        """Whether an edit that is meant to spare the other holders still has its own result used."""
         if not edit.rebinds:
             return True
         if self._is_lost() or self._cuts_history():
@@ -142,7 +147,10 @@ class WriteSafety:
         return self._can_rebind() and reaches_readers(edit)
 
     def as_guesses(self, edits: Iterable[Edit]) -> list[Edit]:
-        """A trial sees the variables that outlive it, so it is told of a write that just vanishes."""
+        """The edits as guesses, each marked if its write would reach nothing.
+
+        A trial sees the variables that outlive it, so it is told of a write that just vanishes.
+        """
         is_lost = bool(self._place.function) and self._is_lost()
         return as_guesses(
             dataclasses.replace(edit, loses_write=is_lost and edit.rebinds) for edit in edits

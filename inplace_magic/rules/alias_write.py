@@ -96,7 +96,10 @@ class AliasWriteRule(Rule):
         return named
 
     def _watch_stored_items(self, frame: Frame, call: Call, target: Target, memory: Memory) -> None:
-        """A data set that updates the item it hands out changes its own storage, each epoch."""
+        """Watch a data set's own tensors, if it writes the item that it hands out.
+
+        A data set that updates the item it hands out changes its own storage, each epoch.
+        """
         code = frame.code.code
         root = Path(code.co_varnames[0] if code.co_argcount else "", ())
         namespace, owner = find(frame, root)

@@ -51,7 +51,7 @@ def _source_cloned(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     node, statement, roles = (
         doc.operation(place),
         doc.statement(place),
-        roles_at(write.scene, place),
+        roles_at(write.holders, place),
     )
     if isinstance(node, ast.Subscript) and isinstance(statement, ast.Assign):
         sources = [statement.value]

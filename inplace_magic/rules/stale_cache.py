@@ -151,12 +151,13 @@ class StaleCacheRule(Rule):
             run.events.after_call.add(self._after_call)
 
     def site_found(self, frame: Frame) -> None:
-        for path in frame.statement.callees if frame.statement.is_with else ():
-            callee = find(frame, path)[1].value
-            if inspect.isclass(callee) and issubclass(callee, torch.autocast):
-                frame.site.listeners.append(self._open_autocast)
-            elif callee is parametrize.cached:
-                frame.site.listeners.append(self._open_cached)
+        if frame.statement.is_with:
+            for path in frame.statement.callees:
+                callee = find(frame, path)[1].value
+                if inspect.isclass(callee) and issubclass(callee, torch.autocast):
+                    frame.site.listeners.append(self._open_autocast)
+                elif callee is parametrize.cached:
+                    frame.site.listeners.append(self._open_cached)
 
     def _open_autocast(self, frame: Frame) -> None:
         if not in_autocast_block():
@@ -169,10 +170,11 @@ class StaleCacheRule(Rule):
     def _block(self, is_autocast: bool) -> Position | None:
         """The user's line that opened the running block. None if a decorator or a library did."""
         block = self._blocks.get(is_autocast)
-        for frame in self.run.thread.stack if block else ():
-            if block and frame.code.code is block.site.code:
-                if block.site.lineno < frame.site.lineno <= block.site.statement.block_end:
-                    return block
+        if block:
+            for frame in self.run.thread.stack:
+                if block and frame.code.code is block.site.code:
+                    if block.site.lineno < frame.site.lineno <= block.site.statement.block_end:
+                        return block
         return None
 
     def after_write(self, call: Call, target: Target) -> None:
@@ -250,10 +252,11 @@ class StaleCacheRule(Rule):
 def _opening(doc: Document, place: Place, word: str) -> tuple[ast.With, ast.Call] | None:
     """The `with` statement at `place`, and its call whose name ends in `word`."""
     block = doc.statement(place)
-    for item in block.items if isinstance(block, ast.With) else ():
-        call = item.context_expr
-        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(word):
-            return block, call  # type: ignore[return-value]
+    if isinstance(block, ast.With):
+        for item in block.items:
+            call = item.context_expr
+            if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(word):
+                return block, call
     return None
 
 

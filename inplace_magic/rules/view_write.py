@@ -66,7 +66,7 @@ class ViewWrite(Refusal):
         if self.maker != "backward hook":
             super().add_origin(card, wording)
             return
-        hooks = self.write.scene.hooks
+        hooks = self.write.holders.hooks
         owner = self.origin.place.owner if self.origin else None
         path = owner.path if owner else ""
         if path not in hooks and len(hooks) == 1:
@@ -104,14 +104,15 @@ class ViewWriteRule(RefusalRule):
     def _earlier_write(self, call: Call | None) -> ViewWrite:
         """The write to the base of a view that `call` has tried to use."""
         write, names = Write(None, None), self.run.names
-        for view in call.inputs if call else ():
-            memory = memory_of(view)
-            if memory is None or not is_protected_view(view):
-                continue
-            alias = memory.alias_of(view)
-            made_at = alias.version if alias else None
-            if made_at != version_of(view):
-                if later := memory.writes_since(made_at or 0):
-                    write = self.run.describe.past_write(later[0], memory, base_of(view))
-                return ViewWrite(write, names.describe(view), viewed_by(view))
+        if call:
+            for view in call.inputs:
+                memory = memory_of(view)
+                if memory is None or not is_protected_view(view):
+                    continue
+                alias = memory.alias_of(view)
+                made_at = alias.version if alias else None
+                if made_at != version_of(view):
+                    if later := memory.writes_since(made_at or 0):
+                        write = self.run.describe.past_write(later[0], memory, base_of(view))
+                    return ViewWrite(write, names.describe(view), viewed_by(view))
         return ViewWrite(write)

@@ -9,7 +9,7 @@ MAGIC = "%%autograd_watch"
 
 
 def split_lines(text: str) -> list[str]:
-    """As Python and editors do. `str.splitlines` also splits at U+2028 and form feeds."""
+    """A text's lines as Python counts them. `str.splitlines` also splits at U+2028 and form feeds."""
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).removesuffix("\n").split("\n")
 
 

@@ -36,7 +36,7 @@ class Cell:
         return None if self.is_silenced else value
 
     def run_bare(self, shell: Any) -> Any:
-        """For trials: without a `%%time` or `%%capture`, which would hide its lines and errors."""
+        """Run it for a trial: without a `%%time` or `%%capture`, which would hide lines and errors."""
         lines = list(self.source.lines)
         for start in list(bodies(lines)):
             if start > self.header_lines:
@@ -50,7 +50,7 @@ class Cell:
 
 
 def _blank_lines_at_top(lines: list[str]) -> int:
-    """IPython drops these before it compiles a cell."""
+    """The number of blank lines that IPython drops before it compiles a cell."""
     return len(list(takewhile(lambda line: not line.strip(), lines)))
 
 
@@ -74,7 +74,10 @@ def _python_line_for_line(shell: Any, typed: list[str]) -> list[str]:
 
 
 def as_python(shell: Any, typed: list[str], header_lines: int | None = None) -> str:
-    """Its first lines become comments. By default, those are all the cell magics at its top."""
+    """A cell's text as Python, line for line.
+
+    Its first lines become comments. By default, those are all the cell magics at its top.
+    """
     start = max(bodies(typed)) if header_lines is None else header_lines
     comments = [line and f"#{line}" for line in typed[:start]]
     return "\n".join(comments + _python_line_for_line(shell, typed[start:])) + "\n"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 
 def receivers(node: ast.AST) -> Iterator[ast.AST]:
-    """`x.t()[0]`, then `x.t()`, then `x`."""
+    """An expression and what it is built on: `x.t()[0]`, then `x.t()`, then `x`."""
     while True:
         yield node
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
@@ -19,7 +19,7 @@ def receivers(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def callee_name(call: ast.Call) -> str:
-    """`relu` for both `F.relu(x)` and `relu(x)`."""
+    """The last name of what is called: `relu` for both `F.relu(x)` and `relu(x)`."""
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
@@ -29,7 +29,10 @@ def keyword(node: ast.AST | None, name: str) -> ast.keyword | None:
 
 
 def in_place_method(node: ast.AST | None) -> ast.Attribute | None:
-    """By PyTorch's rule for its names, so only for a call that is known to be PyTorch's."""
+    """The method of a call such as `x.add_(1)`, or None.
+
+    By PyTorch's rule for its names, so only for a call that is known to be PyTorch's.
+    """
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         name = node.func.attr
         return node.func if name.endswith("_") and not name.endswith("__") else None
@@ -41,7 +44,7 @@ INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.Generat
 
 
 def chain(node: ast.AST) -> list[ast.AST]:
-    """`a.b[0].c()` gives `a`, `a.b`, `a.b[0]`, `a.b[0].c` and itself."""
+    """The steps of an expression: `a`, `a.b`, `a.b[0]`, `a.b[0].c` and `a.b[0].c()`."""
     links = [node]
     while isinstance(links[0], ast.Attribute | ast.Subscript | ast.Call):
         first = links[0]
@@ -54,7 +57,10 @@ def is_data(node: ast.AST) -> bool:
 
 
 def inplace_flag(call: ast.AST | None) -> ast.expr | None:
-    """Of a call that is known to have set one. It is the last parameter wherever torch has it."""
+    """The argument that gives a call its `inplace` flag, if it is known to have set one.
+
+    Of a call that is known to have set one. It is the last parameter wherever torch has it.
+    """
     if flag := keyword(call, "inplace"):
         return flag.value
     last = call.args[-1] if isinstance(call, ast.Call) and call.args else None
@@ -86,7 +92,10 @@ def references(node: ast.AST, context: type = ast.expr_context) -> Iterator[str]
 
 
 def may_meet(one: str, other: str) -> bool:
-    """`net` and `net.fc.weight` may be about one tensor. `net.fc` and `net.head` are not."""
+    """Whether two dotted names may be about one tensor.
+
+    `net` and `net.fc.weight` may be about one tensor. `net.fc` and `net.head` are not.
+    """
     pairs = zip(*(name.partition("[")[0].split(".") for name in (one, other)), strict=False)
     return all(left == right for left, right in pairs)
 
@@ -96,7 +105,7 @@ def root_name(node: ast.AST) -> str | None:
 
 
 def is_reference(node: ast.AST) -> bool:
-    """A variable, or an attribute of one."""
+    """Whether it is a variable, or an attribute of one."""
     return all(isinstance(link, ast.Name | ast.Attribute) for link in receivers(node))
 
 
@@ -109,7 +118,7 @@ def has_name(node: ast.AST, name: str | None) -> bool:
 
 
 def as_code(name: str) -> str:
-    """`net[0].weight` for `net.0.weight`."""
+    """A member's name as code: `net[0].weight` for `net.0.weight`."""
     first, *rest = name.split(".")
     return first + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in rest)
 

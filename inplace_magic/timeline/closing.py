@@ -58,7 +58,7 @@ def add_steps_of_evidence(run: Run) -> None:
 
 
 def fetch_values(recording: Recording) -> None:
-    """Only now is a device waited for."""
+    """Read the values that are still on a device. Only now is one waited for."""
     changes = [change for step in recording.steps for change in step.changes]
     changes += [change for _, cited in _cited(recording.evidence) for change in cited]
     for change in changes:
@@ -69,7 +69,7 @@ def fetch_values(recording: Recording) -> None:
 
 
 def _insert(steps: list[Step], place: Place, changes: list[Change]) -> None:
-    """A step past the detail limit that a finding involves, rebuilt from its evidence."""
+    """Insert a step past the detail limit that a finding involves, rebuilt from its evidence."""
     location, depth = place.location, len(place.callers)
     step = Step(
         location, changes, location.lineno, depth, place.function, place.iterations, place.clock

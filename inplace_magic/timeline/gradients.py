@@ -38,7 +38,10 @@ class Reading:
 
 
 def read(gradient: Tensor, max_values: int, likely: Reading | None = None) -> Reading:
-    """`likely` is handed back if it was read from the very same memory and version."""
+    """The norm and the values of a gradient.
+
+    `likely` is handed back if it was read from the very same memory and version.
+    """
     tensor = innermost(gradient)
     reading = Reading(() if tensor.is_nested else (*tensor.shape,))
     if tensor.is_nested or not is_ordinary(type(tensor)):

@@ -53,7 +53,10 @@ class GraphLog:
 
     @property
     def detailed(self) -> bool:
-        """If not, a repeat only raises the count of its last node."""
+        """Whether nodes are still drawn one by one.
+
+        If not, a repeat only raises the count of its last node.
+        """
         stack = self._run.thread.stack
         return bool(stack) and stack[-1].is_kept
 
@@ -81,14 +84,15 @@ class GraphLog:
                 if len(call.outputs) == 1:
                     self.note_values(shown, call.outputs[0])
             self.link_inputs(shown, call.inputs)
-        for output in call.outputs if call.from_user and call.node is None else ():
-            memory = memory_of(output)
-            is_new = memory and memory.origin and memory.origin[1] is call.position
-            if memory and is_new and not call.op.sets and len(self.nodes) < MAX_DETAILED_NODES:
-                node = self.add(NodeKind.TENSOR, call.op.name, call.position)
-                node.shape, self._plain[memory.serial] = tuple(output.shape), node
-                self.note_values(node, output)
-                self.link_inputs(node, [t for t in call.inputs if memory_of(t) is not memory])
+        if call.from_user and call.node is None:
+            for output in call.outputs:
+                memory = memory_of(output)
+                is_new = memory and memory.origin and memory.origin[1] is call.position
+                if memory and is_new and not call.op.sets and len(self.nodes) < MAX_DETAILED_NODES:
+                    node = self.add(NodeKind.TENSOR, call.op.name, call.position)
+                    node.shape, self._plain[memory.serial] = tuple(output.shape), node
+                    self.note_values(node, output)
+                    self.link_inputs(node, [t for t in call.inputs if memory_of(t) is not memory])
 
     def note_values(self, node: GraphNode, tensor: Tensor) -> None:
         most, shape = min(MAX_NODE_VALUES, self._run.limits.max_values), node.shape
@@ -219,7 +223,10 @@ class GraphLog:
     def link_write(
         self, node: GraphNode, tensor: Tensor, memory: Memory, owner: Tensor | None
     ) -> None:
-        """For an unrecorded write. `owner` is the best-named tensor on `memory`."""
+        """Join the node of an unrecorded write to the tensor that it wrote.
+
+        For an unrecorded write. `owner` is the best-named tensor on `memory`.
+        """
         source = self._last_write.get(memory.serial)
         source = source or self.node_of(tensor if owner is None else owner, memory)
         if source is None and owner is not None:

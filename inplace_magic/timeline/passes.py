@@ -117,7 +117,10 @@ class _PassReader:
             self._run.in_hook(self._thread, action, *args)
 
     def disturb(self) -> None:
-        """A hook or a custom node may write a gradient, and leave its version as it was."""
+        """Stop trusting earlier readings of gradients.
+
+        A hook or a custom node may write a gradient, and leave its version as it was.
+        """
         self._is_undisturbed = False
         self._sent.clear()
 

@@ -244,7 +244,10 @@ class StepLog:
                 self._remember(name, None if grad is MISSING else grad)
 
     def _add_unseen_writes(self, current: OpenStep) -> None:
-        """TorchScript passes no function mode, so only a version gives its writes away."""
+        """Add the writes that no op showed to a step.
+
+        TorchScript passes no function mode, so only a version gives its writes away.
+        """
         for name, (identity, version) in current.versions.items():
             tensor = MISSING if name in current.before else lookup(name)
             if id(tensor) == identity and version_of(tensor) != version:
@@ -305,13 +308,16 @@ class StepLog:
 
 
 def _is_bookkeeping(call: Call, target: Target) -> bool:
-    """An optimizer, or a module that updates its buffers: many writes, none named by a line."""
+    """Whether an optimizer or a module updates its own state: many writes, none named by a line."""
     is_buffer = not (target.tensor.requires_grad or call.in_inplace_module)
     return call.in_optimizer or (bool(call.position.site.modules) and is_buffer)
 
 
 def _all_roots(frame: Frame) -> list[Name]:
-    """For a statement that we cannot read, such as `%time y = f(x)` or code with no source."""
+    """Every variable of a frame.
+
+    For a statement that we cannot read, such as `%time y = f(x)` or code with no source.
+    """
     namespace = frame.locals
     return [(namespace, Path(root, ())) for root in namespace.variables() if is_users_name(root)]
 

@@ -102,7 +102,10 @@ def _as_written(target: Target) -> str | None:
 
 
 def _goes_through_detached(target: Target) -> bool:
-    """`t.data += x` can be recorded, but only on a temporary that no loss will ever see."""
+    """Whether the write is to a tensor from `.data` or `detach()`.
+
+    `t.data += x` can be recorded, but only on a temporary that no loss will ever see.
+    """
     is_named = any(named.tensor is base_of(target.tensor) for named in target.names or ())
     return bool(target.alias and target.alias.is_detached and not is_named)
 

@@ -22,7 +22,10 @@ SAMPLE = 1024
 
 
 class Changes:
-    """Make it before the run. It holds no tensor, so that the run frees what it always did."""
+    """Tells which older tensors a run has changed.
+
+    Make it before the run. It holds no tensor, so that the run frees what it always did.
+    """
 
     def __init__(self, program: Program) -> None:
         self._variables = variables = program.variables
@@ -72,7 +75,8 @@ def _tensors_under(root: str, holder: object) -> list[tuple[str, Any]]:
     with contextlib.suppress(Exception):  # no odd object may stop the user's own run
         for name, value in values_under(root, holder):
             if is_array(value):
-                found += [(name, value)] if value.ndim and not value.dtype.hasobject else []
+                if value.ndim and not value.dtype.hasobject:
+                    found.append((name, value))
             elif issubclass(type(value), Tensor) and is_ordinary(value.__class__):
                 found += [] if value.is_meta else [(name, value)]
     return found

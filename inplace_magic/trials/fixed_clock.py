@@ -18,7 +18,10 @@ _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 
 
 class FixedClock:
-    """Only the user's own lines see this clock. A library's time-outs need the real one."""
+    """A clock and a source of entropy that give the same in every trial.
+
+    Only the user's own lines see this clock. A library's time-outs need the real one.
+    """
 
     def __init__(self) -> None:
         self._starts = {name: getattr(time, name)() for name in _CLOCKS}
@@ -38,7 +41,10 @@ class FixedClock:
         ]
 
     def seed_generators_from_entropy(self) -> None:
-        """`random` and torch ask the system from C. Forked workers each get another stream."""
+        """Make generators that seed themselves do so from our entropy.
+
+        `random` and torch ask the system from C. Forked workers each get another stream.
+        """
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 after_in_parent=self._entropy.random,

@@ -35,7 +35,10 @@ def _fork() -> int:
 
 
 def can_fork() -> bool:
-    """Without /proc, a fork could not be parted from its parent's files and shared memory."""
+    """Whether trials can be forks on this system.
+
+    Without /proc, a fork could not be parted from its parent's files and shared memory.
+    """
     return sys.platform == "linux" and hasattr(os, "fork") and os.path.isdir("/proc/self/fd")
 
 

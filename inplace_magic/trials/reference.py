@@ -132,7 +132,7 @@ def as_reference(meant: Meant) -> Iterator[None]:
 
 
 def _starting_as_meant(enter_hooks: Callable[[Any], None], copy_expansions: bool) -> Any:
-    """Hooks and modes hold for one thread."""
+    """A `Thread.start` under which the thread runs as meant too, since hooks and modes are per thread."""
     usual = threading.Thread.start
 
     def start(thread: Any) -> None:
@@ -150,7 +150,10 @@ def _starting_as_meant(enter_hooks: Callable[[Any], None], copy_expansions: bool
 
 
 def _with_own_outputs(forward: Any) -> Any:
-    """Rebasing a custom Function's view would skip its backward, so it gets its own memory."""
+    """A custom Function's `forward`, made to return no view.
+
+    Rebasing a custom Function's view would skip its backward, so it gets its own memory.
+    """
 
     @functools.wraps(forward)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -91,7 +91,10 @@ def _users_frames() -> list[FrameType]:
 
 
 def _leaves(outputs: Any, results: Results) -> list[Tensor]:
-    """On the way, it notes whether a backward from the same line has been here before."""
+    """The leaves behind a backward's outputs.
+
+    On the way, it notes whether a backward from the same line has been here before.
+    """
     line = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in _users_frames())
     pending = [base_of(output).grad_fn for output in outputs if isinstance(output, Tensor)]
     seen, leaves = set(), []

@@ -33,7 +33,10 @@ def chosen_runner(name: str) -> str:
 
 
 class Trials:
-    """Make it before the user's own run, call `after_run` when that ends, and always close it."""
+    """Runs jobs on copies of the state before the user's run.
+
+    Make it before the user's own run, call `after_run` when that ends, and always close it.
+    """
 
     def __init__(
         self, program: Program, runner: str, seconds: float, progress: Callable[[str], None]
@@ -116,7 +119,8 @@ class Trials:
         if self._runner is None or self._journal is None:
             raise TrialError(self._refusal)
         too_slow = f"The trials ran out of their {self.seconds:.4g} s."
-        too_slow += " Raise trial_seconds." * (self._noun == "cell")
+        if self._noun == "cell":
+            too_slow += " Raise trial_seconds."
         if (left := self.seconds - self.spent) <= 0:
             raise TrialError(too_slow)
         self.count += 1

@@ -25,4 +25,7 @@ WHOLE_RUN = StopAfter()
 
 
 class StopReached(BaseException):
-    """No `Exception` and no `KeyboardInterrupt`, which a training loop may catch and outlive."""
+    """Ends a run that has gone far enough.
+
+    No `Exception` and no `KeyboardInterrupt`, which a training loop may catch and outlive.
+    """

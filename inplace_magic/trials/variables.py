@@ -28,7 +28,10 @@ _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def users_names(variables: Mapping[str, Any]) -> list[str]:
-    """`torch.compile` keeps its own among them, under names with two underscores."""
+    """The names of the user's variables.
+
+    `torch.compile` keeps its own among them, under names with two underscores.
+    """
     return [name for name in list(variables) if is_users_name(name) and name[:2] != "__"]
 
 

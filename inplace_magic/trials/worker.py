@@ -38,7 +38,7 @@ class Setup(NamedTuple):
 
 
 class Worker:
-    """Making one seals this process."""
+    """The process that runs trials. Making one seals it."""
 
     def __init__(self, setup: Setup, files: Snapshot) -> None:
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting hangs

@@ -14,7 +14,10 @@ Part = tuple[Owner | None, list[int]]  # a module and its runs, or one run alone
 
 
 def backward_lines(step: Step, recording: Recording) -> list[str]:
-    """Node by node. A long pass gives each module's totals, but always the nodes at fault."""
+    """The lines of text for a step's backward.
+
+    Node by node. A long pass gives each module's totals, but always the nodes at fault.
+    """
     if not step.backward:
         return []
     story = Pass(step, recording.graph)
@@ -29,7 +32,8 @@ def backward_lines(step: Step, recording: Recording) -> list[str]:
         if module is None or len(members) == 1:
             lines.append(f"backward {members[0] + 1}: {_title(run, recording.main_file)}")
             lines += map(_entry, story.entries(members[0]))
-            lines += [f"  {words}"] if (words := verdict(run)) else []
+            if words := verdict(run):
+                lines.append(f"  {words}")
         else:
             title = f"{module.path} ({module.class_name}), {len(members):,} nodes"
             lines.append(f"backward {members[0] + 1}: {title}")
@@ -45,7 +49,10 @@ def _left_out(count: int) -> list[str]:
 
 
 def _parts(story: Pass) -> list[Part]:
-    """Folds the innermost modules first, until the pass is short enough."""
+    """The parts of a pass that get a line each.
+
+    Folds the innermost modules first, until the pass is short enough.
+    """
     owners: list[tuple[Owner, ...]] = []
     for run, senders in zip(story.runs, story.senders, strict=True):
         node = story.node(run.node)
@@ -88,7 +95,9 @@ def _title(run: NodeRun, main_file: str | None) -> str:
 def _figure(figure: Figure) -> str:
     if figure.values is not None:
         values = figure.values.split()
-        shown = ", ".join(values[:MAX_VALUES] + ["..."] * (len(values) > MAX_VALUES))
+        shown = ", ".join(values[:MAX_VALUES])
+        if len(values) > MAX_VALUES:
+            shown += ", ..."
         text = f"[{shown}]" if figure.shape else shown
     else:
         shape = None if figure.shape is None else f"shape {list(figure.shape)}"

@@ -37,7 +37,10 @@ _STYLES = {
 
 
 def _text(text: str) -> str:
-    """Graphviz expands backslashes even in HTML labels, and rejects control characters."""
+    """The user's text, made safe for a label.
+
+    Graphviz expands backslashes even in HTML labels, and rejects control characters.
+    """
     text = "".join(char if char.isprintable() else "\ufffd" for char in text)
     if len(text) > MAX_LABEL:
         text = f"{text[:14]}…{text[15 - MAX_LABEL :]}"
@@ -105,7 +108,7 @@ def _folded_label(box: Box, title: str, repeats: str | None) -> str:
 
 
 def _contents(node: GraphNode, picture: Picture) -> str | None:
-    """Its values if they are few and hold wherever the box is used, else its shape."""
+    """What a box shows of a tensor: its values if they are few and hold throughout, else its shape."""
     if node.values and node.id in picture.settled:
         values = ", ".join(map(numbers.number, node.values))
         if len(values) <= MAX_VALUES_TEXT:
@@ -169,7 +172,10 @@ def _add_boxes(graph: graphviz.Digraph, boxes: list[Box], depth: int, picture: P
 
 
 def _keep_updates_in_order(graph: graphviz.Digraph, picture: Picture) -> None:
-    """An update depends only on its leaf, and would float to the top, far from when it ran."""
+    """Add invisible edges that keep each update near the time when it ran.
+
+    An update depends only on its leaf, and would float to the top, far from when it ran.
+    """
     placed = {write for write, _, _ in picture.stale}
     last: Box | None = None
     for box in sorted(picture.boxes, key=lambda box: box.id):

@@ -42,7 +42,10 @@ def draw(report: Report, limits: DrawingLimits, opened: frozenset[str] = frozens
 
 
 def _centre_text(node: re.Match[str]) -> str:
-    """Graphviz places each line by its own estimate of its size, which browsers do not share."""
+    """Centre the lines of a node's label.
+
+    Graphviz places each line by its own estimate of its size, which browsers do not share.
+    """
     outline = _OUTLINE.search(node[0])
     if outline is None:
         return node[0]

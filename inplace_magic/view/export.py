@@ -21,7 +21,10 @@ def to_dot(report: Report, limits: DrawingLimits) -> str:
 
 
 def plain(value: Any) -> Any:
-    """Strict JSON has no NaN, infinity or complex number, so those become strings."""
+    """A value as JSON can hold it.
+
+    Strict JSON has no NaN, infinity or complex number, so those become strings.
+    """
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.repr]
         return {name: plain(getattr(value, name)) for name in names}

@@ -137,7 +137,8 @@ def _absorb_leaves(boxes: list[Box], pinned: set[int]) -> set[Box]:
                 names[box] = names[sources[0]]
     for box, name in names.items():
         for user in users[box]:
-            user.uses += [name] if name not in user.uses else []
+            if name not in user.uses:
+                user.uses.append(name)
     return set(names)
 
 
@@ -159,7 +160,10 @@ def module_token(owner: Owner) -> str:
 
 
 def _assign_clusters(boxes: list[Box]) -> None:
-    """Consecutive ops under one module are one call of it."""
+    """Group the boxes by module call.
+
+    Consecutive ops under one module are one call of it.
+    """
     previous: tuple[Cluster, ...] = ()
     for number, box in enumerate(boxes):
         modules = box.nodes[0].modules

@@ -185,12 +185,13 @@ def _graph(report: Report, drawing: Drawing, index: _StepIndex, passes: Passes) 
 
 
 def first_step(report: Report) -> int:
-    """Open on the write of the first finding, else on the first write, else at the end."""
+    """The step to open on: the write of the first finding, else the first write, else the last."""
     steps, by_clock = report.recording.steps, _StepIndex(report).by_clock
     for role in (*CULPRIT_ROLES, "needed"):
-        for mark in report.findings[0].marks if report.findings else ():
-            if mark.role == role and mark.place.clock in by_clock:
-                return by_clock[mark.place.clock]
+        if report.findings:
+            for mark in report.findings[0].marks:
+                if mark.role == role and mark.place.clock in by_clock:
+                    return by_clock[mark.place.clock]
     changing = [number for number, step in enumerate(steps) if step.changes]
     drawn = {node.clock for node in report.recording.graph if node.write and not node.is_group}
     writing = [number for number, step in enumerate(steps) if step.clock in drawn]

@@ -106,7 +106,10 @@ def findings(items: list[Finding]) -> str:
 
 
 def repeats_fixes(finding: Finding, above: list[Finding]) -> bool:
-    """One verified repair cures all the errors and warnings."""
+    """Whether a finding's fixes are those shown above it.
+
+    One verified repair cures all the errors and warnings.
+    """
     return any(fix.verified and fix in other.fixes for fix in finding.fixes[:1] for other in above)
 
 
@@ -227,5 +230,6 @@ def _advice(rows: list[Advice], comparison: Comparison | None, main_file: str | 
         ("as written", comparison.as_written),
         ("in place", comparison.in_place),
     ):
-        lines += [f"{label}: {cost(profile)}"] if profile else []
+        if profile:
+            lines.append(f"{label}: {cost(profile)}")
     return "\n".join([*lines, comparison.remark])

@@ -19,7 +19,7 @@ MAX_LINKS = 20  # ipywidgets keeps every open widget alive, and its trace with i
 
 
 class TraceWidget(anywidget.AnyWidget):
-    """`step` is an index into `trace.steps`."""
+    """The viewer as an ipywidget. `step` is an index into `trace.steps`."""
 
     _esm = bundle("widget.js")
     step = traitlets.Int(0).tag(sync=True)

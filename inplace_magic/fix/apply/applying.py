@@ -52,7 +52,10 @@ def _apply(main_file: str | None, fix: Fix) -> str:
 
 
 def _repaired(source: Source, text: str) -> Source:
-    """A cell's new code gets a name of its own, so that each text stays with the code it made."""
+    """The source that the repaired text will run as.
+
+    A cell's new code gets a name of its own, so that each text stays with the code it made.
+    """
     filename = source.filename
     if source.cell is not None:
         shell = running_shell()

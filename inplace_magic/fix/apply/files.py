@@ -18,7 +18,10 @@ from ...source.edited import EditedSource, line_as_run
 
 
 def rewrite(files: Sequence[EditedSource]) -> None:
-    """Raises `RuntimeError`, with every file as it was, if one cannot be written."""
+    """Write the edited files, all or none.
+
+    Raises `RuntimeError`, with every file as it was, if one cannot be written.
+    """
     with contextlib.ExitStack() as cleanup:
         staged = []
         for edited in files:
@@ -53,7 +56,7 @@ def _refusal(filename: str, error: Exception) -> RuntimeError:
 
 
 def _repaired(data: bytes, edited: EditedSource) -> bytes:
-    """With the file's own encoding, byte order mark and line ends."""
+    """The file's new bytes, with its own encoding, byte order mark and line ends."""
     changed = ValueError("it has changed since the run, so run `--fix` again")
     try:
         encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
@@ -74,7 +77,7 @@ def _repaired(data: bytes, edited: EditedSource) -> bytes:
 
 
 def _beside(path: Path, data: bytes, cleanup: contextlib.ExitStack) -> Path:
-    """In the same folder, from where a rename is atomic."""
+    """A temporary file with this data in the same folder, from where a rename is atomic."""
     descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
     cleanup.callback(Path(name).unlink, missing_ok=True)
     with open(descriptor, "wb") as file:

@@ -35,7 +35,7 @@ def _is_container(kind: type) -> bool:
 
 
 def _held_by(holder: object) -> Iterator[Any]:
-    """Not what is inside its other submodules, which built their own."""
+    """A module's children, and those inside its containers. Other submodules built their own."""
     for child in _children(holder):
         yield child
         if _is_container(type(child)):
@@ -120,7 +120,7 @@ class Builders:
         return values
 
     def instances(self, node: ast.AST, doc: Document | None = None) -> list[Any] | None:
-        """Of the class that a node is in. None outside a class."""
+        """The live instances of the class that a node is in. None outside a class."""
         if (definition := _class_around(doc or self._doc, node)) is None:
             return None
         kinds = {
@@ -148,7 +148,10 @@ class Builders:
         return _class_around(self._doc, node)
 
     def _where_it_is_put(self, call: ast.Call) -> list[Any] | None:
-        """For `self.net = nn.Sequential(a, call)` and its kin. None if the code does not say."""
+        """The in-place modules at the place where the code puts a call's result.
+
+        For `self.net = nn.Sequential(a, call)` and its kin. None if the code does not say.
+        """
         node: ast.AST = call
         steps: list[Step] = []
         while True:

@@ -16,7 +16,10 @@ from ...model import Source
 def new_codes(
     functions: list[FunctionType], sources: dict[str, Source], old: str, new: str, filename: str
 ) -> Iterator[tuple[FunctionType, CodeType]]:
-    """`old` and `new` are Python, line for line as in the editor. The new code gets `filename`."""
+    """Each live function, with its new code.
+
+    `old` and `new` are Python, line for line as in the editor. The new code gets `filename`.
+    """
     if not functions:
         return
     # A cell takes `from __future__ import` from the cells before it.
@@ -62,7 +65,10 @@ def paired(old: CodeType, new: CodeType) -> Iterator[tuple[CodeType, CodeType]]:
 
 
 def _matched(before: list[CodeType], after: list[CodeType]) -> list[tuple[CodeType, CodeType]]:
-    """By their order. If the edit added one, as it may a lambda, by what they do."""
+    """Pairs of old and new definitions of one name.
+
+    By their order. If the edit added one, as it may a lambda, by what they do.
+    """
     if len(before) == len(after):
         return list(zip(before, after, strict=True))
     first, second = ([(c.co_code, c.co_names, c.co_consts) for c in s] for s in (before, after))

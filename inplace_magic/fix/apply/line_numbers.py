@@ -25,12 +25,16 @@ class LineNumbers:
         self._mended: dict[str, int] = {}  # by file: its time of change
 
     def mend(self) -> None:
-        """A function gets other code only if that does exactly the same."""
+        """Give the functions of each changed file code with the right line numbers.
+
+        A function gets other code only if that does exactly the same.
+        """
         functions = defaultdict(list)
         files = self._changed_files()
-        for item in gc.get_objects() if files else ():
-            if type(item) is FunctionType and item.__code__.co_filename in files:
-                functions[item.__code__.co_filename].append(item)
+        if files:
+            for item in gc.get_objects():
+                if type(item) is FunctionType and item.__code__.co_filename in files:
+                    functions[item.__code__.co_filename].append(item)
         for file, found in functions.items():
             with contextlib.suppress(OSError, SyntaxError, ValueError):  # autoreload has said so
                 codes = _by_effect(file)
@@ -52,7 +56,10 @@ class LineNumbers:
 
 
 class _WithoutImports(ast.NodeTransformer):
-    """Python compiles a call on an imported name in another way."""
+    """Takes the imports out of a tree.
+
+    Python compiles a call on an imported name in another way.
+    """
 
     def visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, ast.Import | ast.ImportFrom):

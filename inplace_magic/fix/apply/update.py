@@ -75,7 +75,10 @@ class Update:
 
     @contextlib.contextmanager
     def for_a_while(self) -> Iterator[None]:
-        """A spawned worker keeps an installed package's functions for its next trial."""
+        """Make the update, and put the old code back afterwards.
+
+        A spawned worker keeps an installed package's functions for its next trial.
+        """
         before = [(function, function.__code__) for function, _ in self.functions]
         self.make()
         try:
@@ -106,7 +109,7 @@ class Update:
 
 
 def _namespace_of(source: Source) -> dict[str, Any] | None:
-    """None for a file that has not been imported."""
+    """The globals that a source runs in. None for a file that has not been imported."""
     if source.cell is not None:
         return running_shell().user_global_ns
     namespaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
@@ -114,7 +117,7 @@ def _namespace_of(source: Source) -> dict[str, Any] | None:
 
 
 def edited_imports(texts: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
-    """Importing one of these files runs its text here. Only for a trial's own process."""
+    """While entered, importing one of these files runs its text here. Only for a trial's process."""
     usual = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:

@@ -85,7 +85,10 @@ class WatchMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
-        """This is `run.guarded` and more, spelled out because it runs for every op."""
+        """Run one torch call, with its events before and after.
+
+        This is `run.guarded` and more, spelled out because it runs for every op.
+        """
         if func in _UNEVENTFUL:
             return func(*args, **kwargs) if kwargs else func(*args)
         run, thread, tracer = self._run, self._thread, self.tracer
@@ -152,7 +155,10 @@ class WatchMode(TorchFunctionMode):
                 settrace(traced_by)
 
     def regain(self, innermost: FrameType) -> Any:
-        """Python unsets a trace function that raised, and a debugger leaves none behind."""
+        """Put our trace function back if it is gone, and return the one that is set.
+
+        Python unsets a trace function that raised, and a debugger leaves none behind.
+        """
         if not self._run.is_active:
             return gettrace()
         if threading.get_ident() != self._ident:

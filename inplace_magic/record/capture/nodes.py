@@ -56,7 +56,10 @@ class Nodes:
         ] = {}  # the checkpointed blocks that are running
 
     def account_for(self, number: int, position: Position, maker: str | None = None) -> None:
-        """Nodes up to `number` that no op made were made by now. `maker` is "" if it has no name."""
+        """Put the nodes up to `number` that no op made down to `position`.
+
+        `maker` is what made them, "" if that has no name, or None if nothing was expected to.
+        """
         thread = self._run.thread
         if number > thread.next_number:
             maker = "" if maker is None and thread.backwards else maker
@@ -201,7 +204,10 @@ class Nodes:
         return blocks[-1] if blocks else None
 
     def _packed_saves(self, live: LiveNode, slot: str, op: str, packed: Any) -> list[Save]:
-        """Under saved-tensor hooks, versions move but nobody checks them."""
+        """The saves behind what a saved-tensor hook has packed.
+
+        Under saved-tensor hooks, versions move but nobody checks them.
+        """
         if is_checkpoint_holder(packed):
             live.checkpoint = live.checkpoint or NotImplemented
             return block.saves_for(live, slot, op, packed) if (block := self._block()) else []
@@ -247,7 +253,7 @@ class Nodes:
 
 
 def _is_out_of_reach(slot: str, tensor: Tensor, call: Call) -> bool:
-    """A Python number, or statistics that are never handed out: nobody can write them."""
+    """Whether nobody can write it: a Python number, or statistics that are never handed out."""
     if slot != "other":
         return call.op.name in _NORMS
     is_number = bool(call.args) and type(call.args[-1]) in (int, float) and not tensor.dim()
@@ -265,13 +271,17 @@ def _plain_result(saved: Tensor, call: Call) -> Tensor | None:
 
 
 def _place_in_call(save: Save, call: Call) -> None:
-    """A result is saved after the call's own write, and an input before it."""
+    """Settle whether a save is the call's result or its input, and so its version.
+
+    A result is saved after the call's own write, and an input before it.
+    """
     is_input = save.slot != "result" and any(id(t) == save.object_id for t in call.inputs)
-    for output in () if is_input else call.outputs:
-        if memory_of(output) is save.memory:
-            save.is_result = True
-            save.object_id, save.base_id = id(output), id(base_of(output))
-            return
+    if not is_input:
+        for output in call.outputs:
+            if memory_of(output) is save.memory:
+                save.is_result = True
+                save.object_id, save.base_id = id(output), id(base_of(output))
+                return
     if call.op.is_composite and not call.op.rule and not call.kwargs.get("inplace"):
         return
     for target in call.targets:

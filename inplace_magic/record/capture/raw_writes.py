@@ -1,5 +1,13 @@
 """Finds writes that no op shows, by comparing saved memory that NumPy can reach after each line.
 
+NOTE [Polling]
+A write through NumPy or a raw pointer passes no function mode and moves no version. So a tensor on
+such memory is copied as it is saved, and compared with that copy whenever a statement ends. The
+first statement after which it differs is the writer. Comparing costs time, so each statement earns
+a fixed credit in bytes and each look spends it. Out of credit, only statements that assign into an
+array get a look on each side, and a change found elsewhere has no line. There is always a look
+before a backward, so rationing can lose the line, and never the finding.
+
 A mapping is never compared here: see NOTE [Memory that can vanish]. A statement that assigns into
 an array on it is taken for its writer, and backward finds out whether anything changed.
 """
@@ -113,7 +121,10 @@ class RawWrites:
             self._run.events.statement_begins.discard(self._before_statement)
 
     def look(self, frame: Frame | None) -> None:
-        """`frame` is at the only statement that has run since the last look, if there is one."""
+        """Compare each polled tensor with its copy.
+
+        `frame` is at the only statement that has run since the last look, if there is one.
+        """
         is_tidy = True
         for polled in self._polled:
             save = polled.save()
@@ -143,7 +154,7 @@ class RawWrites:
             self._run.events.statement_begins.add(self._before_statement)
 
     def _before_statement(self, frame: Frame) -> None:
-        """Out of credit, a statement that assigns into an array still gets a look on each side."""
+        """When out of credit, still look on each side of a statement that assigns into an array."""
         statement = frame.statement
         if not statement.assigns_into:
             return

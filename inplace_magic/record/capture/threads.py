@@ -83,7 +83,10 @@ class ThreadWatcher:
         return self._successor is None and (sys.gettrace() not in ours or pdb_is_monitoring())
 
     def await_debuggers_leaving(self) -> None:
-        """`continue` takes the trace function away. A profile function hears of it at once."""
+        """Take tracing up again as soon as the debugger lets go.
+
+        `continue` takes the trace function away. A profile function hears of it at once.
+        """
         was_displaced = False
 
         def on_event(native: FrameType, event: str, arg: Any) -> None:
@@ -204,11 +207,15 @@ class Threads:
         return None
 
     def _hand_over(self, stack: list[Frame], mark: Landmark, key: int) -> Leave | None:
-        """Another thread's work counts as called from the line that set it going."""
+        """Note the line that starts a thread or task, or begin a task's stack with it.
+
+        Another thread's work counts as called from the line that set it going.
+        """
         if mark is not Landmark.TASK_RUN:
             if stack:
                 self._origins[key] = stack[-1].stand_in()
-                self._tasks.update([key] if mark is Landmark.TASK_SUBMIT else [])
+                if mark is Landmark.TASK_SUBMIT:
+                    self._tasks.add(key)
             return None
         if key not in self._origins:
             return None
@@ -218,7 +225,10 @@ class Threads:
 
 
 def _stop_in_child() -> None:
-    """A forked DataLoader worker inherits the trace function and the mode."""
+    """Stop watching in a forked process.
+
+    A forked DataLoader worker inherits the trace function and the mode.
+    """
     for mode in active_modes():
         watcher = mode.tracer.owner if isinstance(mode, WatchMode) else None
         while watcher is not None:

@@ -45,7 +45,8 @@ class Codes:
             role = landmark(code)
             if role is None and (is_users or self._run.user_code.has(native)):
                 role = UserFunction(code, self._run.user_code.running_source(native))
-                self.forwards.update([role] if stands_in_for_apply(native) else [])
+                if stands_in_for_apply(native):
+                    self.forwards.add(role)
             elif role is None and stands_in_for_apply(native):
                 role = _FORWARD
             self.roles[id(code)] = role
@@ -78,7 +79,10 @@ class TracedFrame(Frame):
         self.count = 0  # of its statements
 
     def on_event(self, native: FrameType, event: str, arg: Any) -> None:
-        """This runs for every line, so it does nothing more unless somebody has subscribed."""
+        """The trace function of one frame.
+
+        This runs for every line, so it does nothing more unless somebody has subscribed.
+        """
         if event != "line":
             if event == "return":
                 self.tracer.leave(self, arg)
@@ -164,7 +168,10 @@ class Tracer:
         self._older: list[FrameType] = []  # the frames that were running when we started
 
     def start(self, root: FrameType | None) -> None:
-        """`root` is a frame that is running already: the one that holds `with watch():`."""
+        """Begin to follow this thread.
+
+        `root` is a frame that is running already: the one that holds `with watch():`.
+        """
         self._older = _running_frames(sys._getframe())
         if root is not None:
             self._join(root, self.codes.role(root, is_users=True))
@@ -301,7 +308,7 @@ class Tracer:
 
 
 def _running_frames(native: FrameType | None) -> list[FrameType]:
-    """Innermost first."""
+    """A frame and its callers, innermost first."""
     frames = []
     while native is not None:
         frames.append(native)

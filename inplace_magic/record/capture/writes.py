@@ -58,7 +58,10 @@ class Writes:
         return target
 
     def _saved_values(self, call: Call, sparse: Tensor) -> Target | None:
-        """A write to a sparse tensor counts as one to its values, where those are saved."""
+        """The target for a sparse tensor whose values are saved.
+
+        A write to a sparse tensor counts as one to its values, where those are saved.
+        """
         parts = sparse_parts(sparse)
         if not (parts and (memory := memory_of(parts[0])) and may_be_saved(memory)):
             return None
@@ -69,7 +72,7 @@ class Writes:
         return self._target(call, parts[0])
 
     def add_late(self, call: Call, tensor: Tensor, version: int) -> None:
-        """For a write that only a moved version counter has given away."""
+        """Add a target for a write that only a moved version counter has given away."""
         target = Target(tensor, memory := memory_of(tensor), version)
         if memory is not None:
             target.alias = memory.alias_of(tensor)
@@ -95,14 +98,18 @@ class Writes:
 
 
 def _move_saves(target: Target) -> None:
-    """After `t.data = new`, a node that saved `t` itself will read `new`."""
+    """Point the saves of a tensor at its new memory.
+
+    After `t.data = new`, a node that saved `t` itself will read `new`.
+    """
     tensor, memory = target.tensor, memory_of(target.tensor)
-    for save in target.saves if memory is not None else ():
-        assert memory is not None
-        if save.object_id == id(tensor) and not save.is_result:
-            save.point_at(tensor, memory)
-        elif save.base_id == id(tensor):
-            add_save(memory, save)  # it keeps the old values, but still shares the counter
+    if memory is not None:
+        for save in target.saves:
+            assert memory is not None
+            if save.object_id == id(tensor) and not save.is_result:
+                save.point_at(tensor, memory)
+            elif save.base_id == id(tensor):
+                add_save(memory, save)  # it keeps the old values, but still shares the counter
 
 
 def _writes_itself_back(call: Call, target: Target) -> bool:

@@ -1,6 +1,6 @@
 """Finds out what overwrites do to the gradients. See NOTE [The right gradient].
 
-It leaves its verdicts in `Backward.harms`, of which the detectors make evidence.
+It leaves its verdicts in `Backward.harms`, of which the rules make evidence.
 """
 
 from __future__ import annotations

@@ -119,10 +119,11 @@ class Rerun:
                 if off.relative > min(_LAST_BITS, floor / 20) and not is_noise:
                     strength = max(strength, off.relative / floor)
                     edges.append(edge)
-            for save in group if edges else ():
-                bit = causes.add(save, save.culprit, strength)
-                for edge in edges:
-                    bits[edge] |= bit
+            if edges:
+                for save in group:
+                    bit = causes.add(save, save.culprit, strength)
+                    for edge in edges:
+                        bits[edge] |= bit
         return bits
 
     def _noise(

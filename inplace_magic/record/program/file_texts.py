@@ -21,7 +21,10 @@ _WITH_OPERANDS = {
 
 
 def is_out_of_date(frame: FrameType) -> bool:
-    """Another loader, such as pytest's, changes the code as it likes. Its file is trusted."""
+    """Whether the frame's file no longer holds the code that is running.
+
+    Another loader, such as pytest's, changes the code as it likes. Its file is trusted.
+    """
     code, home = frame.f_code, frame.f_globals
     if type(home.get("__loader__")) is not SourceFileLoader:
         return False

@@ -195,7 +195,7 @@ class Frame:
         return Position(self.site, self.native.f_lasti, self.iterations, self.clock, library)
 
     def path_into(self, code: UserFunction) -> CallPath:
-        """For a call that this frame is making."""
+        """The call path of the function that this frame is calling."""
         site, offset = self.site, self.native.f_lasti
         path = site.children.get((offset, code))
         if path is None:

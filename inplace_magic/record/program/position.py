@@ -73,7 +73,10 @@ class Site:
 
 @final
 class Position:
-    """Cheap enough to make for every call. `place()` gives its plain data, for evidence."""
+    """One visit to a site.
+
+    Cheap enough to make for every call. `place()` gives its plain data, for evidence.
+    """
 
     __slots__ = ("clock", "iterations", "library", "offset", "site")
 

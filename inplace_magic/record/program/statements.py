@@ -238,7 +238,8 @@ class _Mentions:
             statement.assigns_into |= isinstance(node, ast.Subscript)
         indexes: list[ast.AST] = []
         while isinstance(node, ast.Attribute | ast.Subscript):
-            indexes += [node.slice] if isinstance(node, ast.Subscript) else []
+            if isinstance(node, ast.Subscript):
+                indexes.append(node.slice)
             node = node.value
         return indexes
 
@@ -246,7 +247,8 @@ class _Mentions:
         statement = self.statement
         values: list[ast.AST] = [*call.args, *(keyword.value for keyword in call.keywords)]
         callee = path_of(call.func)
-        statement.callees += [callee] if callee else []
+        if callee:
+            statement.callees.append(callee)
         if isinstance(call.func, ast.Attribute):
             statement.method_names.add(call.func.attr)
         if callee and not callee.links:

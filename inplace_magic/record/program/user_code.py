@@ -54,7 +54,7 @@ def is_library_file(filename: str) -> bool:
 
 @cache
 def is_third_party(filename: str) -> bool:
-    """Installed code other than torch's and ours."""
+    """Whether it is installed code other than torch's and ours."""
     return is_library_file(filename) and not filename.startswith((PACKAGE_DIR, TORCH_DIR))
 
 
@@ -73,7 +73,10 @@ def is_library_module(module: object) -> bool:
 
 
 def is_users_module(module: object) -> bool:
-    """One with no file, such as a built-in one, is neither the user's nor a library's."""
+    """Whether a module comes from a file of the user's.
+
+    One with no file, such as a built-in one, is neither the user's nor a library's.
+    """
     return bool(getattr(module, "__dict__", {}).get("__file__")) and not is_library_module(module)
 
 
@@ -89,7 +92,7 @@ def _is_imported_by_library(frame: FrameType) -> bool:
 
 
 def _is_generated_for_library(frame: FrameType) -> bool:
-    """A temporary file that was loaded as a part of an installed package."""
+    """Whether it runs a temporary file that was loaded as a part of an installed package."""
     package = sys.modules.get(str(frame.f_globals.get("__name__")).partition(".")[0])
     return is_library_module(package) and _is_temporary(frame.f_code.co_filename)
 
@@ -155,7 +158,10 @@ class UserCode:
         return is_user_frame(frame)
 
     def running_source(self, frame: FrameType) -> Source:
-        """It has no lines if the file's are no longer those of the running code."""
+        """The source of a frame's code.
+
+        It has no lines if the file's are no longer those of the running code.
+        """
         source = self.source(filename := frame.f_code.co_filename)
         self.functions_run.add((source.filename, frame.f_code.co_name))
         if source.cell is None and source.lines and is_out_of_date(frame):
@@ -177,7 +183,10 @@ def file_source(filename: str) -> Source:
 
 
 def location_in(source: Source, lineno: int) -> Location:
-    """`lineno` is Python's, and the location's is the editor's."""
+    """The location of a line in a source.
+
+    `lineno` is Python's, and the location's is the editor's.
+    """
     lineno = source.editor_line(lineno)
     text = source.lines[lineno - 1].strip() if 0 < lineno <= len(source.lines) else ""
     return Location(source.filename, lineno, text, source.cell)

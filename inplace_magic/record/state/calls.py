@@ -94,7 +94,10 @@ class Call:
         return SPELLINGS.get(name) or (f"{name}(out=)" if "out" in self.kwargs else name)
 
     def written_region(self, tensor: Tensor) -> Region:
-        """Exact for plain indexes and slices. A mask or index tensor counts as the whole target."""
+        """The part of the tensor's memory that this call writes.
+
+        Exact for plain indexes and slices. A mask or index tensor counts as the whole target.
+        """
         if self.op.name == "__setitem__" and not in_transform():
             index = self.args[1]
             if all(map(_is_basic_index, index if type(index) is tuple else (index,))):

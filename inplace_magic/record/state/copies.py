@@ -90,7 +90,7 @@ class Copies:
         return True
 
     def expose(self, memory: Memory) -> None:
-        """Code outside torch has just been given this memory."""
+        """Guard the saves on a memory that code outside torch has just been given."""
         if memory.exposed:  # each save has been guarded as it was made
             return
         memory.exposed = True

@@ -42,9 +42,9 @@ class Describe:
         tensor, names = target.tensor, self._names
         memory = memory_of(tensor) if call.op.sets else target.memory  # `.data =` has moved it
         chain: tuple = ()
-        scene = Holders()
+        holders = Holders()
         if memory is not None:
-            scene = (self._surveys.of_write if search else self._surveys.glance)(
+            holders = (self._surveys.of_write if search else self._surveys.glance)(
                 call.position, memory
             )
             target.names = names.candidates(memory, search)
@@ -66,7 +66,7 @@ class Describe:
             self.node_id(target.shown),
             torch.is_grad_enabled(),
             call.op.compiled,
-            scene,
+            holders,
             promotes=any(_promotes(tensor, other) for other in call.inputs[:3]),
             has_grad=any(leaf.grad is not None for leaf in leaves),
             in_backward=in_backward(),
@@ -101,7 +101,7 @@ class Describe:
         spelling = SPELLINGS.get(op, op)
         write = Write(position.place(), spelling, name, (), before, after)
         return replace(
-            write, is_parameter=is_parameter, scene=self._surveys.glance(position, memory)
+            write, is_parameter=is_parameter, holders=self._surveys.glance(position, memory)
         )
 
     def holders(self, position: Position, memory: Memory) -> Holders:

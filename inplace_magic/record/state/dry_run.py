@@ -30,7 +30,10 @@ _known: dict[Any, DryRun | None] = {}
 
 
 def dry_run(func: Any, args: Args, kwargs: Kwargs, needs_grad: tuple[bool, ...]) -> DryRun | None:
-    """`needs_grad` is of each tensor argument before the call. None if the op refuses to run."""
+    """What an in-place call saves.
+
+    `needs_grad` is of each tensor argument before the call. None if the op refuses to run.
+    """
     tensors = tensors_in((*args, *kwargs.values()))
     if func is Tensor.__setitem__:
         indexes = {id(index) for index in tensors_in(args[1:2])}
@@ -47,8 +50,10 @@ def _is_advanced_index(index: Tensor) -> bool:
     return index.dim() > 0 or index.dtype == torch.bool
 
 
-def _zeros_like(tensor: Tensor) -> Tensor:
-    return torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
+def _zeros_like(tensor: Tensor, needs_grad: bool) -> Tensor:
+    """Zeros that can be written. `requires_grad_()` would raise under a `torch.func` transform."""
+    zero = torch.zeros((), dtype=tensor.dtype, device="cpu", requires_grad=needs_grad)
+    return zero.expand(tensor.shape).clone()
 
 
 def _run(
@@ -64,7 +69,7 @@ def _run(
     ):
         try:
             copies = {
-                id(tensor): _zeros_like(tensor).requires_grad_(needed).clone()
+                id(tensor): _zeros_like(tensor, needed)
                 for tensor, needed in zip(tensors, needs_grad, strict=True)
             }
             target = copies[id(tensors[0])]
@@ -74,12 +79,13 @@ def _run(
             return None
         positions = {id(copies[id(t)].untyped_storage()): i for i, t in enumerate(tensors)}
         saves, copies_input = [], False
-        for slot, raw in raw_saved(target.grad_fn) if target.grad_fn is not first_node else ():
-            if (saved := raw.data) is None:
-                continue
-            position = positions.get(id(saved.untyped_storage()))
-            if position is not None:
-                saves.append((slot, position))
-            elif slot == "self":
-                copies_input = True
+        if target.grad_fn is not first_node:
+            for slot, raw in raw_saved(target.grad_fn):
+                if (saved := raw.data) is None:
+                    continue
+                position = positions.get(id(saved.untyped_storage()))
+                if position is not None:
+                    saves.append((slot, position))
+                elif slot == "self":
+                    copies_input = True
         return DryRun(tuple(saves), copies_input)

@@ -20,7 +20,7 @@ UPDATES = frozenset(
 
 
 def family(name: str) -> str | None:
-    """`relu` for both `relu` and `relu_`. None for an op that advice is not about."""
+    """An op's name without its underscores. None for an op that advice is not about."""
     name = name.strip("_")
     return name if name in ACTIVATIONS or name in UPDATES else None
 

@@ -1,4 +1,4 @@
-"""The one way in. `capture/` emits these, and the timeline and the detectors subscribe.
+"""The one way in. `capture/` emits these, and the timeline and the rules subscribe.
 
 A handler runs under the run's lock, with function modes off and `run.thread` set to the thread
 that the event is from. A handler of a frequent event subscribes only while it has a reason to.

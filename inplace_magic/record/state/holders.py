@@ -1,4 +1,4 @@
-"""What the user's variables are when a write does harm. `edits` chooses its repairs from that."""
+"""What the user's variables are when a write does harm. The rewrites choose from that."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class _Survey:
 
 @dataclass(slots=True)
 class _Writer:
-    """One call that writes. An edit to it must suit every round, so its scenes share holders."""
+    """One call that writes. An edit to it must suit every round, so all its writes share one list."""
 
     survey: _Survey | None = None
     surveys: int = 0
@@ -68,7 +68,7 @@ class HolderSurveys:
         self._glances: dict[tuple[Site, int, str], Holders] = {}
 
     def glance(self, position: Position, memory: Memory, part: str = "") -> Holders:
-        """Only what the statement at `position`, and those that called it, mention."""
+        """The roles of only what the statement at `position`, and those that called it, mention."""
         key = position.site, position.offset, part
         if key not in self._glances:
             self._glances[key] = Holders(self._roles(position, memory))
@@ -131,7 +131,7 @@ class HolderSurveys:
                     yield _as_code(path.root, path.links[:length]), role
 
     def _global(self, code: types.CodeType, name: str) -> Any:
-        """As a function that has returned saw it."""
+        """The value of a global, as a function that has returned saw it."""
         if name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             return MISSING
         modules = [module.mapping for module in self._names.modules.values()]
@@ -217,7 +217,7 @@ def _holder(variable: Holder, root: Any, path: Path) -> Holder:
 
 
 def _as_code(root: str, links: tuple[Link, ...]) -> str:
-    """As `ast.unparse` spells it."""
+    """A path as `ast.unparse` spells it."""
     for access, key in links:
         if access is Access.ATTRIBUTE:
             root += f"[{key}]" if key.isdigit() else f".{key}"

@@ -125,7 +125,10 @@ class Memory(HasSlots):
         return [w for w in self.recent if w[2] is not None and w[2] >= version and w[2] != w[3]]
 
     def is_open_to_raw_writes(self) -> bool:
-        """`.numpy()` and `from_numpy` leave a storage unresizable, even in an unwatched cell."""
+        """Whether code outside torch may write it.
+
+        `.numpy()` and `from_numpy` leave a storage unresizable, even in an unwatched cell.
+        """
         return self.exposed or ((storage := self.storage()) is not None and not storage.resizable())
 
     def may_vanish(self) -> bool:
@@ -158,7 +161,10 @@ class Memory(HasSlots):
 
 
 def memory_of(tensor: Tensor) -> Memory | None:
-    """None for tensors with no storage of their own: sparse, nested and wrapper subclasses."""
+    """Our record of a tensor's storage.
+
+    None for tensors with no storage of their own: sparse, nested and wrapper subclasses.
+    """
     kind = type(tensor)
     if (kind is not Tensor and kind is not Parameter and not is_ordinary(kind)) or tensor.is_nested:
         return None

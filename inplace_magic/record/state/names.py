@@ -40,7 +40,7 @@ class Named(NamedTuple):
 
 
 def is_users_name(root: object) -> bool:
-    """False for the history and plumbing that IPython and Python keep among the variables."""
+    """Whether it is the user's variable, and not history or plumbing of IPython's or Python's."""
     return type(root) is str and not _NOT_THE_USERS.fullmatch(root)
 
 
@@ -102,7 +102,10 @@ class Names:
         return tensors
 
     def _has_better_name(self, value: object, namespace: Namespace, path: Path) -> bool:
-        """A module keeps its place in the model, whatever loop variable points at it later."""
+        """Whether an object already has a name that should stay.
+
+        A module keeps its place in the model, whatever loop variable points at it later.
+        """
         name = self.name_of_object(value)
         if name is None:
             return False
@@ -189,7 +192,10 @@ class Names:
 def best_name(
     candidates: Sequence[Named], object_ids: tuple[int, ...], statement: Statement | None = None
 ) -> str | None:
-    """Prefer the very object, a parameter's place in its model, then what `statement` calls it."""
+    """The best of the names for a tensor.
+
+    Prefer the very object, a parameter's place in its model, then what `statement` calls it.
+    """
     roots = {path.root for path in mentions(statement)} if statement else ()
 
     def rank(named: Named) -> tuple[int, ...]:

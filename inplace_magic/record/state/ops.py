@@ -70,7 +70,10 @@ def _first(args: Args, kwargs: Kwargs) -> Iterable[Any]:
 
 
 def _statistics(flag: str) -> WriteRule:
-    """F.batch_norm takes the statistics at 1 and 2, torch.batch_norm at 3 and 4."""
+    """The rule for a norm that updates its statistics if `flag` is set.
+
+    F.batch_norm takes the statistics at 1 and 2, torch.batch_norm at 3 and 4.
+    """
 
     def rule(args: Args, kwargs: Kwargs) -> Iterable[Any]:
         if flag in kwargs:
@@ -135,7 +138,10 @@ class Op:
 
     @property
     def writes_after_saving(self) -> bool:
-        """False for `embedding`, which renormalises its weight first and saves afterwards."""
+        """Whether it saves its inputs before it writes.
+
+        False for `embedding`, which renormalises its weight first and saves afterwards.
+        """
         return self.rule is not _renormed_weight
 
     def targets(self, args: Args, kwargs: Kwargs) -> list[Tensor]:

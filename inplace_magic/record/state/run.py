@@ -117,7 +117,7 @@ class Run:
             sys.settrace(traced_by)
 
     def fail(self, error: Exception) -> None:
-        """Our own code raised. The user's run goes on, unwatched."""
+        """Take in a fault of our own. The user's run goes on, unwatched."""
         if isinstance(error, RecursionError):
             self.gap("Calls at Python's recursion limit were not checked. Raise that limit.")
         else:
@@ -125,7 +125,10 @@ class Run:
             self.recording.faults.append(traceback.format_exc())
 
     def release(self) -> None:
-        """Nothing of the user's may stay alive through us, not even until the next collection."""
+        """Let go of all handlers and variables.
+
+        Nothing of the user's may stay alive through us, not even until the next collection.
+        """
         self.events.clear()
         self.explainers.clear()
         self._shared.clear()
@@ -143,7 +146,7 @@ class Run:
         return self.round.has_backward_since(self.first_clock)
 
     def report(self, key: object, evidence: Callable[[], Evidence]) -> None:
-        """Evidence with the same key is made once, and then only counted."""
+        """Keep evidence under a key. For a key that is known, only count it."""
         if not self.count_again(key):
             self.evidence[key] = evidence()
 
@@ -180,7 +183,7 @@ class Run:
         return known is not None
 
     def gap(self, text: str) -> None:
-        """Something was not checked, so the trace is not complete."""
+        """Say that something was not checked, which makes the trace incomplete."""
         if text not in self.recording.gaps and len(self.recording.gaps) < MAX_GAPS:
             self.recording.gaps.append(text)
 

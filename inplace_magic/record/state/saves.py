@@ -2,6 +2,15 @@
 
 A `LiveNode` sits in `node.metadata`, so it lives and dies with the node, also across cells.
 Everything else refers to a `Save` weakly, and a `Save` holds none of the saved tensor's memory.
+
+NOTE [Probes]
+PyTorch's check compares a saved tensor's version counter with its value at the save. To know what
+that check will say, we must read the same counter later. Holding the tensor would keep its memory
+alive, and its address does not tell the counter: `detach()` and views share one, while `.data` and
+`unsafe_chunk` share the memory and have their own. So a `Save` keeps a probe: an empty tensor that
+shares the counter and nothing else. A write looks up the saves on its memory. Those whose probe has
+moved are stale, and PyTorch will raise. Those whose values it reached with the probe unmoved have
+changed silently.
 """
 
 from __future__ import annotations
@@ -94,7 +103,10 @@ class Save:
 
     @property
     def region(self) -> Region:
-        """Expanded dimensions count once, so that the region can be copied and written."""
+        """The part of its memory that the saved tensor covers.
+
+        Expanded dimensions count once, so that the region can be copied and written.
+        """
         shape = self.shape
         if 0 in self.stride:
             shape = tuple(
@@ -127,7 +139,10 @@ class Save:
 def checked_save(
     slot: str, op: str, position: Position | None, tensor: Tensor, owner: Tensor | None = None
 ) -> Save | None:
-    """`owner` is the user's object, where the node keeps only a copy of its header."""
+    """A save that PyTorch's version check covers. See NOTE [Probes].
+
+    `owner` is the user's object, where the node keeps only a copy of its header.
+    """
     memory = memory_of(tensor)
     if memory is None:
         return None
@@ -146,7 +161,10 @@ def checked_save(
 def sparse_values_save(
     slot: str, op: str, position: Position | None, values: Tensor
 ) -> Save | None:
-    """They share the sparse tensor's counter, and no object of the user's stands for them."""
+    """A save of a sparse tensor's values.
+
+    They share the sparse tensor's counter, and no object of the user's stands for them.
+    """
     if (memory := memory_of(values)) is None:
         return None
     save = Save(slot, op, position, values, memory)

@@ -66,14 +66,19 @@ def is_at_hand(tensor: Tensor) -> bool:
 
 
 def can_be_cloned(tensor: Tensor) -> bool:
-    """Not where our ops would become part of a graph that is being captured or compiled."""
+    """Whether we may clone a tensor here.
+
+    Not where our ops would become part of a graph that is being captured or compiled.
+    """
     if tensor.is_cuda:
         return not torch.cuda.is_current_stream_capturing()
     return tensor.is_cpu or tensor.is_mps or tensor.is_xpu
 
 
 def values_of(tensor: Tensor) -> tuple[complex, ...] | None:
-    """On a device they are `Unread`, until they are `fetched` at the end.
+    """A tensor's values, flattened.
+
+    On a device they are `Unread`, until they are `fetched` at the end.
 
     It leaves the storage alone: one that Python has seen is no longer added to in place.
     """
@@ -110,7 +115,10 @@ def _flattened(tensor: Tensor) -> tuple[complex, ...] | None:
 
 
 def _wrapped_state(tensor: Tensor, max_values: int) -> TensorState:
-    """Under `torch.func`: the history of the running level, and the memory of the whole batch."""
+    """The state of a tensor inside a transform's wrapper.
+
+    Under `torch.func`: the history of the running level, and the memory of the whole batch.
+    """
     tracked = unbatched(tensor)
     with unobserved():
         state = state_of(innermost(tensor), max_values)
@@ -121,7 +129,10 @@ def _wrapped_state(tensor: Tensor, max_values: int) -> TensorState:
 
 
 def state_of(tensor: Tensor, max_values: int, earlier: TensorState | None = None) -> TensorState:
-    """`earlier` is the last state under the same name, most of which usually still holds."""
+    """A tensor as it is now, as plain data.
+
+    `earlier` is the last state under the same name, most of which usually still holds.
+    """
     if is_wrapped(tensor):
         return _wrapped_state(tensor, max_values)
     memory = memory_of(tensor)

@@ -107,7 +107,7 @@ def older_graph(save: Save, backward: Backward) -> OlderGraph | None:
     behind = {live.sequence_nr for joint in joints for live in _single_file(joint)}
     carriers = [
         holder
-        for number, holder in write.scene.histories
+        for number, holder in write.holders.histories
         if number in (behind if holder.is_view else numbers)
     ]
     saving = save.position.site.code, save.position.offset

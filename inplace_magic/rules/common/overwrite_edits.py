@@ -90,7 +90,7 @@ def _for_recomputation(change: Overwrite, write: Write, code: Documents) -> Iter
     saved = change.saved
     if change.bypass is Bypass.REPEATED:
         for frame in write.frames:
-            yield from code.at(frame, without_checkpoint, write.scene)
+            yield from code.at(frame, without_checkpoint, write.holders)
         return
     yield from code.at(saved.place, passed_to_checkpoint, saved)
     yield from _moves(change, write, code)

@@ -139,9 +139,10 @@ def _recorded(write: Write, place: Place, sharing: WriteSafety, code: Documents)
     dropped = [e for e in code.at(place, data_removed, write) if e.replacements]
     if write.grad_enabled:
         rebound = list(code.at(place, out_of_place, write, True))
-        for copy in cloned_first(code, write) if dropped else ():
-            text = f"Drop `.data`, and {copy.description[0].lower()}{copy.description[1:]}"
-            rebound.append(copy.joined(dropped[0], text))
+        if dropped:
+            for copy in cloned_first(code, write):
+                text = f"Drop `.data`, and {copy.description[0].lower()}{copy.description[1:]}"
+                rebound.append(copy.joined(dropped[0], text))
         if not (write.is_parameter and sharing.writes_a_member):
             yield from sharing.labelled(rebound, Safety.SURE, Safety.LIKELY)
         yield from as_guesses(dropped) if write.is_parameter else dropped

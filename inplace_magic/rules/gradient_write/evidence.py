@@ -73,7 +73,7 @@ def _own_copy(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
         yield from out_of_place(doc, place, write)
         yield from write_to_clone(doc, place, write)
     elif node and name and isinstance(function := doc.scope_of(node), ast.FunctionDef):
-        written = written_expression(doc, node, roles_at(write.scene, place))
+        written = written_expression(doc, node, roles_at(write.holders, place))
         if written and (root := root_name(name)):
             yield from _copied_first(doc, function, doc.statement_of(node), written, root)
 

@@ -95,12 +95,13 @@ class GradientWriteRule(Rule):
         if not self._passes:
             events.before_write.discard(self._before_write)
             events.after_write.discard(self._after_write)
-        for delivery in current.hit if current else ():
-            write = delivery.write
-            line = write and write.place and write.place.location
-            if write and (harm := backward.harms.get((line, delivery.receiver))):
-                evidence = partial(self._evidence, write, delivery, backward)
-                self.run.report_harm(("gradient", line), harm, evidence)
+        if current:
+            for delivery in current.hit:
+                write = delivery.write
+                line = write and write.place and write.place.location
+                if write and (harm := backward.harms.get((line, delivery.receiver))):
+                    evidence = partial(self._evidence, write, delivery, backward)
+                    self.run.report_harm(("gradient", line), harm, evidence)
 
     def _evidence(
         self, write: Write, delivery: Delivery, backward: Backward, harm: Harm

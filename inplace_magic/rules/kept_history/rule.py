@@ -119,7 +119,7 @@ class KeptHistoryRule(Rule):
             self._fed[backward.position.site.location] = {n.memory for n in backward.wanted}
 
     def explain(self, failure: Failure) -> Iterator[Evidence]:
-        """A write is the cause if this round's nodes reach the freed ones by way of its chain."""
+        """The writes by whose chains this round's nodes reach freed ones."""
         run, backward = self.run, failure.backward
         if backward is None or not is_about_freed_graph(failure.error):
             return

@@ -58,7 +58,7 @@ class DroppedResultRule(Rule):
             call.op.name,
             subject,
             before=state,
-            scene=self.run.describe.mentioned(call.position, tensor),
+            holders=self.run.describe.mentioned(call.position, tensor),
             is_parameter=tensor.requires_grad and state.is_leaf is True,
             grad_enabled=torch.is_grad_enabled(),
         )

@@ -21,7 +21,7 @@ _ARITHMETIC = "add sub mul div pow neg clamp clip lerp masked_fill addcmul addcd
 
 
 def _roles(lost: LostWrite) -> Roles:
-    return roles_at(lost.write.scene, lost.write.place) if lost.write.place else {}
+    return roles_at(lost.write.holders, lost.write.place) if lost.write.place else {}
 
 
 def _instead(

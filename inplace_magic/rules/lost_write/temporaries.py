@@ -209,7 +209,7 @@ class TemporaryRule(Rule):
         write = Write(
             call.position.place(),
             call.spelling,
-            scene=run.describe.mentioned(call.position, target.tensor),
+            holders=run.describe.mentioned(call.position, target.tensor),
             is_parameter=bool(state and state.requires_grad and state.is_leaf),
             node=run.describe.node_id(target.shown),
             grad_enabled=torch.is_grad_enabled() or not call.from_user,  # `init` turns it off

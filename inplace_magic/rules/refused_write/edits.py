@@ -60,7 +60,7 @@ def _out_of_place(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
     """Edits that compute the result anew. Here another dtype is what is wanted."""
     call, statement = doc.operation(place), doc.statement(place)
     if isinstance(call, ast.Call) and method_of(call) == "requires_grad_":
-        tensor = first_operand(doc, call, roles_at(write.scene, place)) or call
+        tensor = first_operand(doc, call, roles_at(write.holders, place)) or call
         yield from _with_result_kept(
             doc, place, write, "Compute it out of place", doc.call_method(tensor, "detach")
         )
@@ -89,7 +89,7 @@ def _with_result_kept(
 
 def _whole_target(doc: Document, place: Place, write: Write) -> ast.AST | None:
     """The variable or attribute that is written, if the write is to all of it."""
-    written = written_expression(doc, doc.operation(place), roles_at(write.scene, place))
+    written = written_expression(doc, doc.operation(place), roles_at(write.holders, place))
     return written if written and is_reference(written) and not is_data(written) else None
 
 

@@ -20,7 +20,7 @@ _OF_ANY_OP = (RefusalReason.OTHER, RefusalReason.FIT, RefusalReason.BATCHED_OUT)
 
 
 class RefusedWriteRule(RefusalRule):
-    """It is last in the list of rules, and so takes every reason."""
+    """Takes every reason that is left, and so stands last in the list of rules."""
 
     reasons = set(RefusalReason)
 

@@ -40,7 +40,10 @@ class Uncopied:
 
 
 class CodePickler(cloudpickle.Pickler):
-    """cloudpickle drops the name of a function's file, by which we know the user's lines."""
+    """A pickler that keeps the file names of functions.
+
+    cloudpickle drops the name of a function's file, by which we know the user's lines.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:
@@ -144,7 +147,10 @@ def _reopen(path: str, mode: str, encoding: str | None, offset: int | None) -> I
 
 
 class _Lost:
-    """In the worker, a maker of stand-ins takes the place of this class."""
+    """Stands for a value that could not be copied.
+
+    In the worker, a maker of stand-ins takes the place of this class.
+    """
 
 
 def _lost_class(refuse: Callable[[str], NoReturn]) -> Callable[[str], object]:

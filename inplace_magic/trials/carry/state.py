@@ -56,7 +56,10 @@ def _write_state(
     folder: str,
     journal: Journal,
 ) -> Pickler | None:
-    """None if one more variable proved to be `uncopied`, which spoils the file."""
+    """Write the wanted variables to a file, and return the pickler.
+
+    None if one more variable proved to be `uncopied`, which spoils the file.
+    """
     with open(os.path.join(folder, "state"), "wb") as file, hidden_from_modes():
         room = min(MAX_BYTES, shutil.disk_usage(folder).free // 4)
         pickler = Pickler(file, variables, journal, room)

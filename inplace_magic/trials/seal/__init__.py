@@ -1,7 +1,16 @@
 """Keeps a trial from changing anything outside its own process.
 
-Three layers: file operations are diverted to a scratch folder, other effects that Python can see
-are refused, and Landlock refuses the rest.
+NOTE [The seal]
+A trial runs the user's code again, which may save a checkpoint or call a server. It must see the
+files as they were before the user's own run, and change none. `journal.py` keeps each file just
+before that run changes it. In the trial there are then three layers, each for what the one before
+cannot do:
+
+1. `diversion.py` sends Python's file functions, and torch's native writers, to an `overlay.py`: the
+   kept files under a scratch folder of the trial's own changes. The code goes on as usual.
+2. `effects.py` ends the trial at any other effect that Python can see, such as using the network.
+3. `landlock.py` has Linux refuse what native code would change. It does not cover what was open
+   already, so `inherited.py` first parts a fork from its parent's descriptors and shared memory.
 """
 
 from .effects import RefusedEffect, RefusedError, refusal_in

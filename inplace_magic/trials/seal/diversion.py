@@ -61,7 +61,10 @@ class _Entries(contextlib.AbstractContextManager, Iterator[_OverlayEntry]):
 
 
 class Diversion:
-    """Each handler takes the real function, and then that function's own arguments."""
+    """Sends the file functions of Python to the overlay.
+
+    Each handler takes the real function, and then that function's own arguments.
+    """
 
     def __init__(self, files: Overlay) -> None:
         self.files = files
@@ -69,7 +72,10 @@ class Diversion:
 
     @property
     def is_busy(self) -> bool:
-        """Inside a handler, paths are real and every function does what it always did."""
+        """Whether one of our handlers is running.
+
+        Inside a handler, paths are real and every function does what it always did.
+        """
         return getattr(self._thread, "busy", False)
 
     @contextlib.contextmanager
@@ -140,7 +146,10 @@ class Diversion:
                 raise
 
     def _open(self, real: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
-        """An opener leaves the file its `name`, and is handed the flags."""
+        """Open a file at its place in the overlay.
+
+        An opener leaves the file its `name`, and is handed the flags.
+        """
         opener = kwargs.pop("opener", None) or partial(os.open, mode=0o666)
 
         def diverted_opener(name: Any, flags: int) -> int:
@@ -242,7 +251,10 @@ class Diversion:
         )
 
     def _type_of(self, path: str, follow: bool) -> int:
-        """Never refused: a walk passes files that others keep writing, such as the notebook."""
+        """The type of a file, as the overlay sees it.
+
+        Never refused: a walk passes files that others keep writing, such as the notebook.
+        """
         with self.real_paths(), contextlib.suppress(OSError):
             return os.lstat(self.files.place(self.files.path(path, follow=follow))).st_mode
         return 0

@@ -124,7 +124,10 @@ class Effects:
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
     def _stays_inside(self, event: str, args: tuple[Any, ...]) -> bool:
-        """A trial may talk to, and end, the workers that it has forked."""
+        """Whether an audited event concerns only the trial's own processes.
+
+        A trial may talk to, and end, the workers that it has forked.
+        """
         if event in ("os.kill", "os.killpg") and hasattr(os, "getsid"):
             return args[1] == 0 or (args[0] >= 0 and os.getsid(args[0]) == os.getsid(0))
         if event in ("socket.connect", "socket.bind", "socket.sendmsg"):
@@ -144,7 +147,10 @@ class Effects:
             self._refuse(f"would reach `{path}` in a way that cannot be diverted")
 
     def _check_database(self, name: str) -> None:
-        """SQLite opens its files by itself, so only the system can keep it to reading."""
+        """Check the path of a database, as one to write unless Landlock guards it.
+
+        SQLite opens its files by itself, so only the system can keep it to reading.
+        """
         name = name.removeprefix("file:").partition("?")[0]
         if name not in ("", ":memory:"):
             files = self._diversion.files

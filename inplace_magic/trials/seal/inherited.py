@@ -28,7 +28,10 @@ class _OpenFile(NamedTuple):
 
 
 class Inherited:
-    """Make it in the fork while the parent waits: offsets and shared memory still move with it."""
+    """Parts a fork from the files and shared memory of its parent.
+
+    Make it in the fork while the parent waits: offsets and shared memory still move with it.
+    """
 
     def __init__(self, scratch: str, keep: int) -> None:
         self._files: list[_OpenFile] = []

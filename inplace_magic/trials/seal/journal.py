@@ -46,7 +46,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def is_outside_time(path: str) -> bool:
-    """Compiled caches, and what the kernel makes up: trials see these as they are now."""
+    """Whether trials see a path as it is now: compiled caches, and what the kernel makes up."""
     parts = path.split(os.sep)
     is_cache = any(part == "__pycache__" or part.startswith("torchinductor_") for part in parts)
     return is_cache or parts[1:2] in (["proc"], ["sys"])
@@ -72,7 +72,10 @@ class Snapshot:
 
 @cache
 def _open_journals() -> list[Journal]:
-    """An audit hook sees every alias of a function and patches nothing, but cannot be removed."""
+    """The journals that are recording, which one audit hook serves.
+
+    An audit hook sees every alias of a function and patches nothing, but cannot be removed.
+    """
     journals: list[Journal] = []
 
     def hook(event: str, args: tuple[Any, ...]) -> None:
@@ -110,7 +113,10 @@ class Journal:
                 self.keep(args[position], dir_fd, takes_away=event in _TAKE_AWAY)
 
     def keep(self, name: Any, dir_fd: int | None = None, takes_away: bool = False) -> None:
-        """It never raises into the user's run: a trial notices a file that changed unkept."""
+        """Keep a file as it is, before the run changes it.
+
+        It never raises into the user's run: a trial notices a file that changed unkept.
+        """
         if os.getpid() != self._pid:
             return
         with self._lock, contextlib.suppress(Exception):

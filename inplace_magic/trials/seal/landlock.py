@@ -38,7 +38,7 @@ def _call(number: int, *args: int | bytes | None) -> int:
 
 
 def version() -> int:
-    """0 where there is no Landlock."""
+    """The version of Landlock, or 0 where there is none."""
     try:
         return _call(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
     except OSError:
@@ -63,7 +63,7 @@ def not_covered() -> str | None:
 
 
 def restrict_to(folder: str, level: int) -> None:
-    """For good, for this thread and all that it starts."""
+    """Allow writes only inside a folder: for good, for this thread and all that it starts."""
     files, network, scopes = (
         sum(rights for since, rights in table.items() if since <= level)
         for table in (_FILE_RIGHTS, _NETWORK_RIGHTS, _SCOPES)

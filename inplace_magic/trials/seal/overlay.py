@@ -60,16 +60,17 @@ class Overlay:
         return self._resolved(os.path.join(parent, os.readlink(place)), True, links_left - 1)
 
     def place(self, path: str) -> str:
-        for folder in ancestry(path) if self._moved else ():
-            if folder in self._moved:
-                return (self._moved[folder] or self._nowhere) + path[len(folder) :]
+        if self._moved:
+            for folder in ancestry(path):
+                if folder in self._moved:
+                    return (self._moved[folder] or self._nowhere) + path[len(folder) :]
         return path
 
     def is_own(self, place: str) -> bool:
         return any(is_within(place, folder) for folder in self._own)
 
     def for_looking(self, path: str) -> str:
-        """Its place, unless something that the journal cannot see has changed it."""
+        """The place to read a path from, unless something unseen by the journal has changed it."""
         place = self.place(path)
         with contextlib.suppress(OSError):
             status = os.lstat(place)

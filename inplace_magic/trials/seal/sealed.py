@@ -89,7 +89,10 @@ class Seal:
                 prepare(files)
 
     def refuse(self, what: str) -> NoReturn:
-        """No exception would do, since the code under trial could catch it and go on."""
+        """Report a refusal, and end the process.
+
+        No exception would do, since the code under trial could catch it and go on.
+        """
         if self._report is None:
             raise PermissionError(errno.EACCES, what)
         try:

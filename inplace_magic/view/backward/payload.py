@@ -19,7 +19,10 @@ MAX_FAULTY_RUNS = 10  # of one pass, beyond that
 
 
 class Passes:
-    """Which runs fit is worked out once, for both the table and the drawing."""
+    """The backward passes that a page shows.
+
+    Which runs fit is worked out once, for both the table and the drawing.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self._steps = recording.steps

@@ -127,7 +127,10 @@ class Pass:
         }
 
     def _loss_name(self) -> str:
-        """Only a single scalar, seeded with 1, is itself what the gradients are of."""
+        """The name of what the gradients are of.
+
+        Only a single scalar, seeded with 1, is itself what the gradients are of.
+        """
         if sum(not senders for senders in self.senders) == 1:
             first = self.runs[0]
             seeds = [(seed.shape, seed.norm) for seed in first.incoming if seed]

@@ -54,7 +54,10 @@ def op_name(node_name: str) -> str:
 
 
 def rule(run: NodeRun) -> str | None:
-    """A custom Function's node has no overload number, and may do anything whatever its name."""
+    """The rule that a built-in node applies, in words, if we know it.
+
+    A custom Function's node has no overload number, and may do anything whatever its name.
+    """
     return None if run.name.endswith("Backward") else _RULES.get(op_name(run.name))
 
 

@@ -63,9 +63,10 @@ class Backwards:
             backward.remove_hooks()
             backward.error = error
             self._nodes.account_until_now(position, "")
-            for target in accumulation.targets if accumulation else ():
-                if accumulation and version_of(target.tensor) != target.version:
-                    self._writes.finish(accumulation, target)
+            if accumulation:
+                for target in accumulation.targets:
+                    if accumulation and version_of(target.tensor) != target.version:
+                        self._writes.finish(accumulation, target)
             self._end(backward, result)
 
         return leave
@@ -93,7 +94,10 @@ class Backwards:
             self._run.gap(_UNWATCHED_GRAPH)
 
     def _before_accumulation(self, backward: Backward) -> Call | None:
-        """Backward adds to an existing `.grad` in place, which no op shows."""
+        """A call that stands for backward's writes to `.grad`, if it will make any.
+
+        Backward adds to an existing `.grad` in place, which no op shows.
+        """
         if backward.call.create_graph or not backward.call.accumulates:
             return None
         leaves = [live.leaf for live in backward.wanted if live.leaf is not None]

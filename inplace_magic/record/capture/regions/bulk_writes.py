@@ -61,7 +61,7 @@ class BulkWrites:
         return self._enter(mode, _FUSED_STEP if is_fused else _STEP, _parameters(step, self._run))
 
     def enter_buffer_sync(self, mode: WatchMode, model: torch.nn.Module) -> Leave | None:
-        """It broadcasts from C++, and then puts the versions back."""
+        """Take DistributedDataParallel's broadcast as one write to the model's buffers."""
         return self._enter(mode, _BUFFER_SYNC, list(model.buffers()))
 
     def _enter(self, mode: WatchMode, op: Op, tensors: list[Tensor]) -> Leave | None:

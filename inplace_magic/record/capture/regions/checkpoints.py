@@ -26,11 +26,12 @@ class Checkpoints:
         run, thread, position = self._run, self._run.thread, self._run.frame.position()
         arguments = []
         # The reentrant kind is a custom Function, which saves its arguments itself.
-        for tensor in () if checkpoint.is_reentrant else tensors_in(checkpoint.args):
-            if not tensor.is_inference():
-                if save := checked_save("input", "checkpoint", position, tensor):
-                    save.is_ignored = True  # its values are followed as an input of the block
-                    arguments.append(save)
+        if not checkpoint.is_reentrant:
+            for tensor in tensors_in(checkpoint.args):
+                if not tensor.is_inference():
+                    if save := checked_save("input", "checkpoint", position, tensor):
+                        save.is_ignored = True  # its values are followed as an input of the block
+                        arguments.append(save)
         block = CheckpointBlock(run, arguments)
         self._blocks.setdefault(thread, []).append(block)
         thread.traces_ops += 1

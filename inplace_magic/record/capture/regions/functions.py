@@ -82,7 +82,10 @@ class Functions:
                 self._calls.captured.by_function(call, custom, call.node)
 
     def _note_dirty(self, call: Call, tensor: Tensor, version: int | None) -> None:
-        """`mark_dirty` bumps the version of an input that `forward` returns."""
+        """Count it as a write if the Function has moved an input's version.
+
+        `mark_dirty` bumps the version of an input that `forward` returns.
+        """
         if version is not None and version != tensor._version:
             if call.node is not None and tensor._base is not None:
                 self._nodes.note_hidden(call)  # torch 2.14 is only about to hide the node
@@ -92,7 +95,10 @@ class Functions:
             self._writes.add_late(call, tensor, since)
 
     def _watch_attributes(self, call: Call, node: Node, live: LiveNode) -> None:
-        """`ctx.x = tensor` keeps a tensor for backward with no version check."""
+        """Make saves of the tensors on `ctx`.
+
+        `ctx.x = tensor` keeps a tensor for backward with no version check.
+        """
         array_type = getattr(sys.modules.get("numpy"), "ndarray", None)
         for attribute, value in list(vars(node).items()):
             position = _where_stored(call.position, attribute)
@@ -109,9 +115,11 @@ class Functions:
 def _where_stored(call: Position, attribute: str) -> Position:
     """The line of the user's `forward` or `setup_context` that set the attribute."""
     for path in call.site.children.values():
-        for site in path.sites.values() if isinstance(path, CallPath) else ():
-            if any(
-                store.links and store.links[0][1] == attribute for store in site.statement.stores
-            ):
-                return Position(site, 0, call.iterations, max(site.last_clock, call.clock))
+        if isinstance(path, CallPath):
+            for site in path.sites.values():
+                if any(
+                    store.links and store.links[0][1] == attribute
+                    for store in site.statement.stores
+                ):
+                    return Position(site, 0, call.iterations, max(site.last_clock, call.clock))
     return call

@@ -61,14 +61,20 @@ class Opaque:
         return self._enter(mode, what, "Watch it outside the transform too.", Op(name))
 
     def enter_attention(self, mode: WatchMode, module: torch.nn.Module) -> Leave | None:
-        """Any function mode would turn its fast path off, which moves the results."""
+        """Look away from an attention layer that may take its fast path.
+
+        Any function mode would turn its fast path off, which moves the results.
+        """
         if not _may_take_fast_path(module):
             return None
         remedy = "Call `.train()` on it, or enable gradients, to have it checked."
         return self._enter(mode, "the inference fast path of attention", remedy, Op(""))
 
     def note_process(self, process: object) -> None:
-        """A DataLoader's workers are left out: no graph can come back from them."""
+        """Say that another process is not checked.
+
+        A DataLoader's workers are left out: no graph can come back from them.
+        """
         if not is_loader_worker(process):
             remedy = "Put `with inplace_magic.watch():` in the function that it runs."
             self._run.blind_spot("another process", self._run.frame.position(), remedy)
@@ -106,7 +112,10 @@ class Opaque:
         self._nodes.read_histories([target.tensor for target in call.targets])
 
     def _on_site_found(self, frame: Frame) -> None:
-        """`set_`, TorchScript and other libraries' C++ pass no mode and have no frame."""
+        """Compare versions around a line that may write unseen.
+
+        `set_`, TorchScript and other libraries' C++ pass no mode and have no frame.
+        """
         statement = frame.statement
         callees = [find(frame, path)[1] for path in statement.callees]
         functions = [found.value for found in callees if not found.rest]

@@ -98,7 +98,7 @@ def test_the_other_path_is_measured(watched):
 
 @pytest.mark.parametrize(
     "name",
-    "rows_then_columns function_dropped state_dict_updated two_names_rebound model_built_again "
+    "rows_then_columns clipping_dropped state_dict_updated two_names_rebound model_built_again "
     "total_never_reset hook_on_a_leaf scored_under_autocast broadcast_grows".split(),
 )
 def test_the_graph_and_the_table_mark_it(watched, name):
@@ -129,8 +129,8 @@ def test_repeated_indices_are_reported_when_pytorch_loses_an_update(pairs):
 
 
 def test_one_edit_mends_the_same_slip_on_two_lines(watched):
-    first, _ = watched("t.neg()\nX.abs()\ndone = True").trace.findings
-    assert first.proposal.cell == "t.neg_()\nX.abs_()\ndone = True\n"
+    first, _ = watched("t.neg()\nX.abs()\nnet(X @ t[:, 1:]).sum().backward()").trace.findings
+    assert first.proposal.cell == "t.neg_()\nX.abs_()\nnet(X @ t[:, 1:]).sum().backward()\n"
 
 
 OPS = (
