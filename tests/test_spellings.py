@@ -84,3 +84,15 @@ def test_unrelated_code_does_not_change_the_edit(shell, case):
     variant = replace(case, marked=[*case.marked[:-1], beside_unrelated_code(case.marked[-1])])
     usual, other = (run(shell, each, "").main_finding(each).proposal for each in (case, variant))
     assert other.cell == UNRELATED + usual.cell
+
+
+@each(case for case in CASES.values() if "cured" in case.header and "after" in case.header)
+def test_an_edit_to_a_shared_line_cures_it_too(shell, case):
+    variant = replace(case, marked=[*case.marked[:-1], sharing_its_line(case.marked[-1])])
+    watched = run(shell, variant, "")
+    proposal = watched.main_finding(variant).proposal
+    if proposal is None:
+        pytest.skip("its edit needs whole lines")
+    repaired = run(shell, variant, "", watched.repaired(variant, proposal))
+    assert not repaired.error and repaired.trace.findings == [], proposal.cell
+    assert eval(case.header["cured"], shell.user_ns), proposal.cell

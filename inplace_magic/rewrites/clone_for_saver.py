@@ -10,7 +10,14 @@ from ..facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Saved, Write
 from ..model import Place
 from ..source.document import Document, Documents
 from ..source.edit import Edit, as_guesses
-from ..source.expressions import REFERENCES, in_place_method, inplace_flag, keyword, may_meet
+from ..source.expressions import (
+    REFERENCES,
+    in_place_method,
+    inplace_flag,
+    keyword,
+    may_meet,
+    reads_attribute,
+)
 from .clone import clone_arguments, clone_assigned, clone_each, clone_result
 from .operands import (
     arguments,
@@ -57,7 +64,7 @@ def copied_for_saver(code: Documents, saved: Saved, write: Write) -> Iterator[Ed
     if is_direct(place) and not (is_attribute or is_op(doc.operation(place), saved.op)):
         return
     if is_attribute:
-        found = _attribute(doc, place)
+        found = _attribute(doc, place, saved.slot.removeprefix("ctx."))
     elif saved.slot == HOOK_SLOT:
         found = _bound_to_hook(doc, place, saved)
     elif saved.slot == FUNCTION_SLOT:
@@ -79,10 +86,12 @@ def _may_be_kept_inside(doc: Document, place: Place, write: Write) -> bool:
     return holders.has_forward_hooks or any(may_meet(name, callee) for name in names)
 
 
-def _attribute(doc: Document, place: Place) -> Iterator[Edit]:
-    statement = doc.statement(place)
-    if isinstance(statement, ast.Assign) and isinstance(statement.value, REFERENCES):
-        yield from clone_each(doc, [statement.value])
+def _attribute(doc: Document, place: Place, name: str) -> Iterator[Edit]:
+    """An edit that keeps a clone in this attribute of `ctx`."""
+    for statement in doc.statements_on(place):
+        if isinstance(statement, ast.Assign) and isinstance(statement.value, REFERENCES):
+            if reads_attribute(statement.targets[0], name):
+                yield from clone_each(doc, [statement.value])
 
 
 def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:

@@ -29,7 +29,7 @@ from ..record.state.names import find, holder_of, mentions
 from ..record.state.run import Run
 from ..source.document import Document, Documents
 from ..source.edit import Edit, Replacement
-from ..source.expressions import REFERENCES
+from ..source.expressions import REFERENCES, root_name, targets_of
 from .common.shared_write import SharedWrite
 from .common.watched_names import MAX_CALLERS, Share, WatchedNames, is_by_user, part_on
 from .rule import Rule
@@ -121,8 +121,8 @@ class AliasWriteRule(Rule):
 
 def _snapshot_copied(doc: Document, place: Place, note: SharedWrite) -> Iterator[Edit]:
     """Edits that make the keeping line keep a copy."""
-    statement = doc.statement(place)
-    match statement:
+    keeper = note.name.partition(".")[0].partition("[")[0]
+    match next((part for part in doc.statements_on(place) if _stores_in(part, keeper)), None):
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
             pairs = zip(targets, values, strict=True)
             kept = [value for target, value in pairs if ast.unparse(target) == note.name]
@@ -132,6 +132,12 @@ def _snapshot_copied(doc: Document, place: Place, note: SharedWrite) -> Iterator
             kept = []
     changes = [change for value in kept for change in _copied(doc, value, note.form, note)]
     yield doc.edit("Keep a real copy", *changes)
+
+
+def _stores_in(statement: ast.stmt, name: str) -> bool:
+    """Whether a statement assigns to or into a variable, or calls a method of it."""
+    parts = [statement.value] if isinstance(statement, ast.Expr) else targets_of(statement)
+    return name in map(root_name, parts)
 
 
 def _copied(

@@ -172,7 +172,7 @@ class StaleCacheRule(Rule):
         block = self._blocks.get(is_autocast)
         if block:
             for frame in self.run.thread.stack:
-                if block and frame.code.code is block.site.code:
+                if frame.code.code is block.site.code:
                     if block.site.lineno < frame.site.lineno <= block.site.statement.block_end:
                         return block
         return None

@@ -20,6 +20,7 @@ from .expressions import has_name, method_of
 
 _SHELL_SYNTAX = re.compile(r"^(\s*(?:[\w.,\s]+=\s*)?)([%!?].+)$")
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.AugAssign, ast.Subscript, ast.Attribute)
+_SEMICOLON = re.compile(r"[ \t]*;")
 _COMMA = re.compile(r"(?:[\s)]|#.*\n)*,")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
 N = TypeVar("N", bound=ast.AST)
@@ -129,13 +130,19 @@ class Document:
     def statement(self, place: Place) -> ast.stmt | None:
         if (operation := self.operation(place)) is not None:
             return self.statement_of(operation)
+        found, span = self.statements_on(place), place.span
+        begun = [node for node in found if span and (node.lineno, node.col_offset) <= span[:2]]
+        return (begun or found)[-1] if found else None
+
+    def statements_on(self, place: Place) -> list[ast.stmt]:
+        """The innermost statement that covers a place's line, or all that share it, in order."""
         line = place.location.lineno
-        covering = [
-            node
-            for node in self.parent
-            if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0)
-        ]
-        return max(covering, key=lambda node: (node.lineno, node.col_offset), default=None)
+        statements = (node for node in self.parent if isinstance(node, ast.stmt))
+        covering = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
+        last = max((node.lineno for node in covering), default=0)
+        return sorted(
+            (node for node in covering if node.lineno == last), key=lambda n: n.col_offset
+        )
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(part for part in (node, *self.ancestors(node)) if isinstance(part, ast.stmt))
@@ -197,13 +204,33 @@ class Document:
     def as_lines(
         self, statement: ast.stmt, lines: Sequence[str], no_grad: bool = False
     ) -> list[Replacement]:
-        """`lines` in the statement's place. Nothing, if a block would have to open in mid-line."""
-        if self.lines_of(statement) is None:
-            return [] if no_grad else [self.replace(statement, "; ".join(lines))]
+        """`lines` in the statement's place. Nothing, if a block would have to open after a colon."""
         if no_grad:
-            indented = [self.indent_unit + line for line in lines]
-            lines = [f"with {self.torch_name()}.no_grad():", *indented]
-        return [self.replace(statement, f"\n{self.indent(statement)}".join(lines))]
+            header = f"with {self.torch_name()}.no_grad():"
+            change = self._as_block(statement, header, lines)
+            return [change] if change else []
+        separator = f"\n{self.indent(statement)}" if self.lines_of(statement) else "; "
+        return [self.replace(statement, separator.join(lines))]
+
+    def _as_block(
+        self, statement: ast.stmt, header: str, lines: Sequence[str]
+    ) -> Replacement | None:
+        """A block in a statement's place. Each `;` beside the statement becomes a new line."""
+        block, (start, end) = self.block_of(statement), self.range(statement)
+        position, newline = block.index(statement), f"\n{self.indent(statement)}"
+        first = next(
+            other for other in block if other.end_lineno == statement.lineno or other is statement
+        )
+        if self.source.lines[first.lineno - 1].encode()[: first.col_offset].strip():
+            return None  # as in `if x: y += 1`
+        code = newline.join([header, *(self.indent_unit + line for line in lines)])
+        if first is not statement:
+            start, code = self.range(block[position - 1])[1], newline + code
+        if block[position + 1 :] and block[position + 1].lineno == statement.end_lineno:
+            end, code = self.range(block[position + 1])[0], code + newline
+        elif semicolon := _SEMICOLON.match(self.text, end):
+            end = semicolon.end()
+        return start, end, code
 
     def insert_before(self, statement: ast.stmt, code: str) -> Replacement:
         start = self.range(statement)[0]
@@ -238,6 +265,8 @@ class Document:
         self, statement: ast.stmt, header: str, last: ast.stmt | None = None
     ) -> Replacement | None:
         """A replacement that puts a statement under `header`, with its block down to `last`."""
+        if self.lines_of(statement) is None and last in (None, statement):
+            return self._as_block(statement, header, [self.spelling(statement)])
         block, indent = self.block_of(statement), self.indent(statement)
         position = block.index(statement)
         opening, inner = f"{indent}{header}\n", indent + self.indent_unit

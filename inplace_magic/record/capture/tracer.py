@@ -12,7 +12,7 @@ from ...compat.frames import RESUMABLE, is_starting, is_yielding
 from ...compat.landmarks import Landmark, LandmarkEntry, landmark, stands_in_for_apply
 from ...compat.resizing import keep_resize_unbound
 from ..program.frames import CallPath, Frame, Namespace, UserFunction
-from ..program.position import Site
+from ..program.position import Site, Trigger
 from ..state.run import Run, Thread
 
 Leave = Callable[[Any, BaseException | None], None]
@@ -60,6 +60,7 @@ class Codes:
             site.listeners.clear()
             site.children.clear()
             site.triggers.clear()
+            site.call_triggers.clear()
 
 
 class TracedFrame(Frame):
@@ -110,8 +111,14 @@ class TracedFrame(Frame):
         self.count += 1
         if site.listeners or self.begins:
             self.tracer.guarded(self._begin_statement)
+        if site.triggers:
+            self.try_triggers(site.triggers)
+        if site.call_triggers:
+            self.tracer.awaits_call = site
+
+    def try_triggers(self, triggers: list[Trigger]) -> None:
         try:
-            for test, listener in site.triggers:
+            for test, listener in triggers:
                 if test(self):
                     self.tracer.guarded(listener, self)
         except Exception as error:
@@ -158,6 +165,7 @@ class Tracer:
         self.thread = thread
         self.codes = codes
         self.in_op = False  # user code that runs inside one torch call is part of that call
+        self.awaits_call: Site | None = None  # whose `call_triggers` have not been tried yet
         self.function = self.on_call
         self.owner: Any = None  # what installed it, for the next one to find
         self.on_stopped: Callable[[], None] = lambda: None
@@ -201,6 +209,11 @@ class Tracer:
         return self.thread.statements + sum(getattr(f, "count", 0) for f in self.thread.stack)
 
     def on_call(self, native: FrameType, event: str, arg: Any) -> Any:
+        if (site := self.awaits_call) is not None:  # our mode's handler is a call too
+            self.awaits_call, stack = None, self.thread.stack
+            if stack and isinstance(frame := stack[-1], TracedFrame):
+                if frame.statement is site.statement:
+                    frame.try_triggers(site.call_triggers)
         role = self._roles.get(id(native.f_code), _NEW)
         if role is None:
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +15,8 @@ from .statements import Statement
 from .user_code import is_third_party, location_in
 
 LibraryLine = tuple[str, int]
+# A quick test of the frame, which no mode may see, and a listener for when it holds.
+Trigger = tuple[Callable[[Any], bool], Callable[[Any], None]]
 
 
 class Site:
@@ -39,8 +42,8 @@ class Site:
         self.in_library = in_library  # the last module is running, and this line only called it
         self.called_at: LibraryLine | None = None  # of a single layer, in another library
         self.listeners: list[Callable[[Any], None]] = []  # get the frame as the statement begins
-        # Each is a quick test of the frame, which no mode may see, and a listener for when it holds.
-        self.triggers: list[tuple[Callable[[Any], bool], Callable[[Any], None]]] = []
+        self.triggers: list[Trigger] = []  # tried as the statement begins
+        self.call_triggers: list[Trigger] = []  # tried at its first torch op or Python call, if any
         self.children: dict[Any, Any] = {}  # the sites of what it calls
         self.last_clock = 0
         self._owners_entered = (0, 0)  # a clock, and how many during it
@@ -112,6 +115,17 @@ class Position:
             callers=tuple(callers),
             iterations=self.iterations,
             clock=self.clock,
+        )
+
+    def place_of(self, part: ast.stmt | None) -> Place:
+        """The place of one statement on this line, which several may share."""
+        if part is None:
+            return self.place()
+        first, last = map(
+            self.site.source.editor_line, (part.lineno, part.end_lineno or part.lineno)
+        )
+        return replace(
+            self.place(), span=Span(first, part.col_offset, last, part.end_col_offset or 0)
         )
 
 

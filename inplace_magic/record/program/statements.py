@@ -187,11 +187,11 @@ def path_of(node: ast.AST) -> Path | None:
     return Path(node.id, tuple(reversed(links))) if isinstance(node, ast.Name) else None
 
 
-def _bare_paths(node: ast.AST) -> Iterator[Path]:
+def bare_paths(node: ast.AST) -> Iterator[Path]:
     """The paths that stand in a value as they are, also within tuple, list and dict displays."""
     if isinstance(node, ast.Tuple | ast.List | ast.Dict):
         for item in node.values if isinstance(node, ast.Dict) else node.elts:
-            yield from _bare_paths(item)
+            yield from bare_paths(item)
     elif path := path_of(node):
         yield path
 
@@ -205,10 +205,10 @@ class _Mentions:
         match node:
             case ast.AugAssign(target=target):
                 statement.assigns_into = True
-                statement.updates += _bare_paths(target)
+                statement.updates += bare_paths(target)
             case ast.Assign(targets=targets, value=value):
-                statement.keepers += [path for target in targets for path in _bare_paths(target)]
-                statement.kept += _bare_paths(value)
+                statement.keepers += [path for target in targets for path in bare_paths(target)]
+                statement.kept += bare_paths(value)
                 statement.value_end = value.end_lineno, value.end_col_offset
             case ast.Return(value=ast.expr() as value):
                 statement.value_end = value.end_lineno, value.end_col_offset
@@ -261,7 +261,7 @@ class _Mentions:
             statement.methods.append(callee)
             if isinstance(call.func, ast.Attribute) and call.func.attr in _ADDING_METHODS:
                 statement.keepers.append(callee)
-                statement.kept += [path for value in values[-1:] for path in _bare_paths(value)]
+                statement.kept += [path for value in values[-1:] for path in bare_paths(value)]
         statement.assigns_into |= any(keyword.arg == "out" for keyword in call.keywords)
         statement.arguments += [path for value in values if (path := path_of(value))]
         return [call.func, *values]

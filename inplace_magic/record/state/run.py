@@ -132,6 +132,7 @@ class Run:
         self.events.clear()
         self.explainers.clear()
         self._shared.clear()
+        self.trails.clear()
         for namespace in self.names.modules.values():
             namespace.close()
 

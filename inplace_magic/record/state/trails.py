@@ -61,6 +61,10 @@ class Trails:
         if not self._tags:
             self._after_call.discard(self._pass_on)
 
+    def clear(self) -> None:
+        self._tags.clear()
+        self._memories.clear()
+
     def tags_on(self, memory: Memory | None) -> Set[Tag]:
         return self._tags.get(memory, frozenset()) if memory else frozenset()
 

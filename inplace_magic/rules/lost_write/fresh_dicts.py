@@ -62,13 +62,17 @@ class FreshDictRule(Rule):
             for container, key in _entries_set(part):
                 if (method := _listing(container)) and (owner := path_of(method.value)):
                     frame.site.listeners.append(
-                        partial(self._in_temporary, owner, method.attr, key)
+                        partial(self._in_temporary, part, owner, method.attr, key)
                     )
                 elif isinstance(container, ast.Name) and is_last_use(frame, part, container.id):
                     test = partial(_names_state_dict, container.id)
-                    frame.site.triggers.append((test, partial(self._in_variable, container.id)))
+                    frame.site.triggers.append(
+                        (test, partial(self._in_variable, part, container.id))
+                    )
 
-    def _in_temporary(self, owner: Path, method: str, key: ast.expr | None, frame: Frame) -> None:
+    def _in_temporary(
+        self, part: ast.stmt, owner: Path, method: str, key: ast.expr | None, frame: Frame
+    ) -> None:
         run, found = self.run, find(frame, owner)[1]
         if found.rest or value_kind(found.value) is not ValueKind.MODULE:
             return
@@ -82,13 +86,13 @@ class FreshDictRule(Rule):
             entry = find(frame, _entry(owner, key, frame))[1]
             loss = Loss.FRESH_LAYER_DICT if method in _LAYER_LISTINGS else Loss.FRESH_DICT
             if is_tensor(entry.value) and not entry.rest:
-                self._report(loss, position, f"{owner}.{method}()", entry.path, entry.value)
+                self._report(loss, position, part, f"{owner}.{method}()", entry.path, entry.value)
             else:
-                self._report(loss, position, f"{owner}.{method}()", owner, None)
+                self._report(loss, position, part, f"{owner}.{method}()", owner, None)
 
         frame.at_end.append(after)
 
-    def _in_variable(self, name: str, frame: Frame) -> None:
+    def _in_variable(self, part: ast.stmt, name: str, frame: Frame) -> None:
         caller, position = frame.parent, frame.position()
         if caller is None or frame.native.f_back is not caller.native:
             return  # a library called it, and goes on with the dict
@@ -98,7 +102,9 @@ class FreshDictRule(Rule):
         def report(old: Memory) -> None:
             if named := self.run.names.candidates(old, search=True):
                 best = min(named, key=lambda each: not isinstance(each.tensor, Parameter))
-                self._report(Loss.FRESH_DICT, position, "state_dict()", best.path, best.tensor)
+                self._report(
+                    Loss.FRESH_DICT, position, part, "state_dict()", best.path, best.tensor
+                )
 
         def after(frame: Frame) -> None:
             for key, new in _memories_in(holder() or {}).items():
@@ -108,11 +114,20 @@ class FreshDictRule(Rule):
         frame.at_end.append(after)
 
     def _report(
-        self, loss: Loss, position: Position, listing: str, subject: Path, tensor: Tensor | None
+        self,
+        loss: Loss,
+        position: Position,
+        part: ast.stmt,
+        listing: str,
+        subject: Path,
+        tensor: Tensor | None,
     ) -> None:
         state = None if tensor is None else state_of(tensor, self.run.limits.max_values)
         lost = LostWrite(
-            Write(position.place(), "[...] =", listing, before=state), loss, str(subject), state
+            Write(position.place_of(part), "[...] =", listing, before=state),
+            loss,
+            str(subject),
+            state,
         )
         self.run.add(lost.key, lost)
 

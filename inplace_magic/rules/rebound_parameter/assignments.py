@@ -57,7 +57,9 @@ class Assignments(Rule):
 
     def site_found(self, frame: Frame) -> None:
         for name in (*assigned_names(frame), *names_handed_over(frame)):
-            frame.site.triggers.append((name.may_hold_weights, partial(self._before, name)))
+            # Most lines of plain Python make no such call, and so cost no look at their variables.
+            triggers = frame.site.call_triggers if name.needs_call else frame.site.triggers
+            triggers.append((name.may_hold_weights, partial(self._before, name)))
 
     def _before(self, name: AssignedName, frame: Frame) -> None:
         namespace, found = find(frame, name.path)
@@ -116,6 +118,7 @@ class Assignments(Rule):
         holder = best_name([n for n in named if id(n.tensor) == first[0]], ())
         return Rebinding(
             before.position,
+            name.assignment,
             before.scope,
             before.path if name.is_assigned else place,
             gone,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 from typing import Any
 
@@ -43,6 +44,7 @@ class Rebinding:
     """One run of a statement, after which a name leads to other tensors than before."""
 
     position: Position
+    assignment: ast.stmt | None
     scope: int  # the token of the name's namespace
     path: Path
     old: dict[Identity, Path]
@@ -56,7 +58,11 @@ class Rebinding:
     def evidence(self, symptom: Symptom, **facts: Any) -> ReboundParameter:
         old, new = self.states
         write = Write(
-            self.position.place(), "=", str(self.path), before=old, grad_enabled=self.grad_enabled
+            self.position.place_of(self.assignment),
+            "=",
+            str(self.path),
+            before=old,
+            grad_enabled=self.grad_enabled,
         )
         facts["tensor_name"] = str(self.tensor_path)
         return ReboundParameter(

@@ -12,7 +12,7 @@ from torch.nn import Module
 from ...compat.modes import hidden_from_modes
 from ...record.program.frames import Frame
 from ...record.program.paths import Access, Path, ValueKind, is_container, is_tensor, value_kind
-from ...record.program.statements import Statement, path_of
+from ...record.program.statements import Statement, bare_paths, path_of
 from ...record.program.syntax import simple_parts
 from ...record.program.user_code import is_library_function
 from ...record.state.names import find
@@ -21,6 +21,7 @@ from ...source.liveness import Liveness, binder_of, liveness
 from .rebinding import is_weight
 
 _PLAIN = frozenset(map(id, (int, float, str, bool, bytes, type(None))))
+_COMPUTED = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.JoinedStr)
 # These methods of `nn.Module` replace nothing, and training loops call them all the time.
 _HARMLESS = frozenset(
     getattr(Module, name)
@@ -31,10 +32,25 @@ _HARMLESS = frozenset(
 
 class AssignedName(NamedTuple):
     path: Path
-    is_assigned: bool  # else a library is handed it, and may replace its parameters
+    assignment: ast.Assign | ast.AnnAssign | None  # None if a library is handed it, to change
     only_modules: bool = False  # a tensor under this name is of no interest
     is_unread: bool = False  # a loop's variable or an argument, which nothing reads afterwards
     is_argument: bool = False
+
+    @property
+    def is_assigned(self) -> bool:
+        return self.assignment is not None
+
+    @property
+    def needs_call(self) -> bool:
+        """Whether it takes a torch op or a Python call for the statement to matter.
+
+        Without one, a variable can only become a second name for something, which is no fault.
+        """
+        value = self.assignment and self.assignment.value
+        if value is None or isinstance(value, _COMPUTED):
+            return True
+        return not (self.path.links or any(bare_paths(value)))
 
     def may_hold_weights(self, frame: Frame) -> bool:
         """A quick test, made each time that the statement runs."""
@@ -64,7 +80,7 @@ def assigned_names(frame: Frame) -> Iterator[AssignedName]:
             if path.links:
                 access, key = path.links[-1]
                 if access is not Access.UNKNOWN and key not in ("grad", "data", "requires_grad"):
-                    yield AssignedName(path, True)
+                    yield AssignedName(path, part)
             elif not path_of(part.value):  # not a mere second name
                 binder = binder_of(doc, part, path.root)
                 after = binder and liveness(doc, part, path.root, within=binder, past_writes=True)
@@ -73,7 +89,7 @@ def assigned_names(frame: Frame) -> Iterator[AssignedName]:
                 # A function's own name for a weight, as in `w = w * mask`, ends with the call.
                 is_passing = frame.code.is_function and not (statement.loop_depth or is_unread)
                 is_step = "grad" in statement.words and reads(statement, path)
-                yield AssignedName(path, True, is_passing and not is_step, is_unread, is_argument)
+                yield AssignedName(path, part, is_passing and not is_step, is_unread, is_argument)
 
 
 def names_handed_over(frame: Frame) -> Iterator[AssignedName]:
@@ -83,10 +99,10 @@ def names_handed_over(frame: Frame) -> Iterator[AssignedName]:
         if value_kind(found.value) is ValueKind.MODULE and len(found.rest) == 1:
             method = inspect.getattr_static(type(found.value), str(found.rest[0][1]), None)
             if is_library_function(method) and method not in _HARMLESS:
-                yield AssignedName(Path(callee.root, callee.links[:-1]), False, only_modules=True)
+                yield AssignedName(Path(callee.root, callee.links[:-1]), None, only_modules=True)
         elif callee == Path("setattr", ()) or is_library_function(found.value):
             for path in frame.statement.arguments:
-                yield AssignedName(path, False, only_modules=True)
+                yield AssignedName(path, None, only_modules=True)
 
 
 def reads(statement: Statement, path: Path) -> bool:
