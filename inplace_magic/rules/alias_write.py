@@ -122,7 +122,8 @@ class AliasWriteRule(Rule):
 def _snapshot_copied(doc: Document, place: Place, note: SharedWrite) -> Iterator[Edit]:
     """Edits that make the keeping line keep a copy."""
     keeper = note.name.partition(".")[0].partition("[")[0]
-    match next((part for part in doc.statements_on(place) if _stores_in(part, keeper)), None):
+    storing = [part for part in doc.statements_on(place) if _stores_in(part, keeper)]
+    match storing[0] if storing else doc.statement(place):
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
             pairs = zip(targets, values, strict=True)
             kept = [value for target, value in pairs if ast.unparse(target) == note.name]
