@@ -168,6 +168,23 @@ def test_an_error_inside_an_unseen_region_is_not_guessed_at(watched):
     assert not run.trace.complete
 
 
+@pytest.mark.parametrize("call", ["steps[i](hidden)", "step(hidden)", "box.step(hidden)"])
+def test_native_code_is_noticed_in_any_round_of_its_line(watched, call):
+    run = watched(f"""
+        import types
+        double = torch.jit.CompilationUnit("def f(t):\\n    return t.mul_(2)\\n").f
+        steps = [lambda t: t, double]
+        for i, step in enumerate(steps):
+            box = types.SimpleNamespace(step=step)
+            y = torch.ones(2, requires_grad=True).exp()
+            hidden = y.data
+            {call}
+            y.sum().backward()
+    """)
+    (gap,) = run.trace.gaps
+    assert "TorchScript or C++ code, on line 9" in gap
+
+
 LOOP = """
 w = torch.ones(2, requires_grad=True)
 for i in range(1, {count} + 1):

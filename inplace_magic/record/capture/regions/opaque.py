@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import types
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from ....compat.landmarks import CompiledCall, is_loader_worker
 from ....compat.tensors import version_of
 from ...program.frames import Frame
-from ...program.paths import MISSING, module_attributes
+from ...program.paths import MISSING, Found, Path, module_attributes
 from ...program.position import Position
 from ...program.user_code import is_library_function
 from ...program.walk import bound_values, tensors_under
@@ -117,10 +118,14 @@ class Opaque:
         `set_`, TorchScript and other libraries' C++ pass no mode and have no frame.
         """
         statement = frame.statement
-        callees = [find(frame, path)[1] for path in statement.callees]
-        functions = [found.value for found in callees if not found.rest]
+        callees = [(path, find(frame, path)[1]) for path in statement.callees]
+        functions = [found.value for _, found in callees if not found.rest]
         if "set_" in statement.method_names or any(map(_may_run_native_code, functions)):
             frame.site.listeners.append(self._compare_versions)
+        elif variables := [path for path, found in callees if _is_variable(found)]:
+            # In `for f in steps: f(x)`, the first round says nothing of the next.
+            test = partial(_names_native_code, variables)
+            frame.site.triggers.append((test, self._compare_versions))
 
     def _compare_versions(self, frame: Frame) -> None:
         # Names are kept and not tensors, which would live longer than they do unwatched.
@@ -164,6 +169,24 @@ def _may_run_native_code(callee: Any) -> bool:
     if is_library_function(callee):
         return _package_of(callee) not in _TRANSPARENT
     return _is_native(callee)
+
+
+def _is_variable(callee: Found) -> bool:
+    """Whether the user's code holds what is called: it is no method, builtin or module's member."""
+    if callee.rest or callee.value is MISSING:
+        return False
+    return not (callee.owners and issubclass(type(callee.owners[-1]), types.ModuleType))
+
+
+def _names_native_code(paths: list[Path], frame: Frame) -> bool:
+    """Whether any of the paths leads, just now, to something that may run native code."""
+    for path in paths:
+        callee = frame.namespace_for(path.root).variables().get(path.root)
+        if path.links:  # a bare name is the common case, and `find` is slower
+            callee = find(frame, path)[1].value
+        if _may_run_native_code(callee):
+            return True
+    return False
 
 
 def _tensors_of(value: Any) -> list[Tensor]:
