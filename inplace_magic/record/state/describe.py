@@ -16,7 +16,7 @@ from ...compat.tensors import base_of
 from ...facts import Holders, Saved, Write
 from ...model import GraphNode, TensorState
 from ..program.position import Position, Site
-from ..program.user_code import PACKAGE_DIR, UserCode
+from ..program.user_code import PACKAGE_DIR
 from .calls import SPELLINGS, Call, Target, is_trainable_leaf
 from .holders import HolderSurveys
 from .memory import Memory, PastWrite, memory_of
@@ -28,8 +28,8 @@ _WRAPPERS = ("wrapper", "inner", "decorate_context", "handle_torch_function")
 
 
 class Describe:
-    def __init__(self, names: Names, user_code: UserCode, max_values: int) -> None:
-        self._surveys = HolderSurveys(names, user_code)
+    def __init__(self, names: Names, surveys: HolderSurveys, max_values: int) -> None:
+        self._surveys = surveys
         self._names = names
         self._max_values = max_values
         # The timeline sets this, since a node from an earlier cell has another id in this one.
@@ -103,10 +103,6 @@ class Describe:
         return replace(
             write, is_parameter=is_parameter, holders=self._surveys.glance(position, memory)
         )
-
-    def holders(self, position: Position, memory: Memory) -> Holders:
-        """Every variable that holds a memory while the statement at `position` runs."""
-        return self._surveys.of_write(position, memory)
 
     def mentioned(self, position: Position, tensor: Tensor) -> Holders:
         """What the statement at `position` mentions, beside this tensor."""

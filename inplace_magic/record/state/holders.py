@@ -1,4 +1,15 @@
-"""What the user's variables are when a write does harm. The rewrites choose from that."""
+"""Finds what holds a memory: variables, their attributes and items, closures and optimizers.
+
+NOTE [Holders]
+A survey walks the variables of every running frame, so it also finds what an unwatched cell made.
+Rules ask through `run.holders(memory)`, and rewrites read the same answer from `Write.holders`.
+The answer is for the call that asks, over all its surveyed rounds, since an edit to that call
+must suit each of them. A holder with no name is one that an edit cannot reach, such as a closure.
+
+A walk is too slow for every write, so a loop that writes saved tensors for ever gets only a few.
+What each write needs is kept as the run goes, and is no proof that nothing else holds a memory:
+`run.names` has a name to show, and `memory.keepers` has the lines that gave it a second one.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +33,6 @@ from ..program.walk import bound_values, walk
 from .memory import Memory, memory_of
 from .names import Names, is_users_name, mentions
 
-# A survey walks all variables, so a loop that writes saved tensors for ever gets only a few.
 MAX_VISITS = 200_000  # of tensors, containers and objects, over the whole run
 FIRST_SURVEYS = 3  # of one call; then only if the memory is shared in a way that is new there
 MAX_KINDS_OF_SHARING = 4

@@ -6,13 +6,13 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ...compat.frames import SWITCHING_IS_CHEAP
 from ...compat.modes import hidden_from_modes
 from ...compat.nodes import sequence_nr
-from ...facts import Harm
+from ...facts import Harm, Holder
 from ...findings.evidence import Evidence
 from ...findings.report import Recording
 from ..limits import Limits
@@ -25,6 +25,8 @@ from .cross_cell import CrossCellState
 from .describe import Describe
 from .events import Events
 from .failures import Explanation, Failure
+from .holders import HolderSurveys
+from .memory import Memory
 from .names import Names
 from .trails import Trails
 
@@ -68,7 +70,8 @@ class Run:
         self.recording = Recording()
         self.events = Events()
         self.names = Names()
-        self.describe = Describe(self.names, user_code, limits.max_values)
+        self._surveys = HolderSurveys(self.names, user_code)
+        self.describe = Describe(self.names, self._surveys, limits.max_values)
         self.copies = Copies(limits.copy_budget_mb, cross_cell, self.events)
         self.lock = threading.RLock()
         self.threads: list[Thread] = []
@@ -141,6 +144,10 @@ class Run:
         if part not in self._shared:
             self._shared[part] = part(self)
         return self._shared[part]
+
+    def holders(self, memory: Memory) -> Sequence[Holder] | None:
+        """All that holds a memory, or None if we could not tell. See NOTE [Holders]."""
+        return self._surveys.of_write(self.frame.position(), memory).of_memory
 
     @property
     def has_had_backward(self) -> bool:

@@ -72,8 +72,7 @@ class MissingGradientRule(Rule):
         old = next(iter(rebinding.old))[1]
         if old is None or old.storage() is None:
             return False
-        holders = self.run.describe.holders(rebinding.position, old).of_memory
-        return any(holder.is_optimizer for holder in holders or ())
+        return any(holder.is_optimizer for holder in self.run.holders(old) or ())
 
     def _has_had_backward(self, suspect: _Suspect) -> bool:
         return self.run.round.has_backward_since(suspect.rebinding.position.clock)
