@@ -146,7 +146,10 @@ def is_compiler(frame: FrameType) -> bool:
 
 
 def accelerators_in_use() -> list[str]:
-    """Asking whether one is available would itself spoil a fork, so this only looks."""
+    """The accelerators that this process has started, and MPS wherever a Mac has it.
+
+    Asking whether one is available would itself spoil a fork, so this only looks.
+    """
     kinds = ("cuda", "xpu", "mtia", torch._C._get_privateuse1_backend_name())
     modules = {kind: getattr(torch, kind, None) for kind in kinds}
     found = [kind for kind, module in modules.items() if getattr(module, "is_initialized", bool)()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -132,9 +131,9 @@ def _origins(old: Sequence[str], new: list[str], first: int) -> list[int | None]
 
 def on_purpose(edits: Iterable[Edit], check: Check, changes: str) -> Iterator[Edit]:
     """The edits, labelled as meant to change a result. `changes` tells the user which."""
-    return (dataclasses.replace(edit, check=check, changes=changes) for edit in edits)
+    return (replace(edit, check=check, changes=changes) for edit in edits)
 
 
 def as_guesses(edits: Iterable[Edit]) -> list[Edit]:
     """The edits, labelled as worth a trial but not a place on a card."""
-    return [dataclasses.replace(edit, is_guess=True) for edit in edits]
+    return [replace(edit, is_guess=True) for edit in edits]

@@ -40,6 +40,7 @@ def in_place_method(node: ast.AST | None) -> ast.Attribute | None:
 
 
 REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -59,7 +60,7 @@ def is_data(node: ast.AST) -> bool:
 def inplace_flag(call: ast.AST | None) -> ast.expr | None:
     """The argument that gives a call its `inplace` flag, if it is known to have set one.
 
-    Of a call that is known to have set one. It is the last parameter wherever torch has it.
+    It is the last parameter wherever torch has it.
     """
     if flag := keyword(call, "inplace"):
         return flag.value
@@ -94,7 +95,7 @@ def references(node: ast.AST, context: type = ast.expr_context) -> Iterator[str]
 def may_meet(one: str, other: str) -> bool:
     """Whether two dotted names may be about one tensor.
 
-    `net` and `net.fc.weight` may be about one tensor. `net.fc` and `net.head` are not.
+    `net` and `net.fc.weight` may be. `net.fc` and `net.head` are not.
     """
     pairs = zip(*(name.partition("[")[0].split(".") for name in (one, other)), strict=False)
     return all(left == right for left, right in pairs)

@@ -8,11 +8,17 @@ from enum import Enum, auto
 from functools import partial
 
 from .document import Document
-from .expressions import binds, in_place_method, parameters, root_name, targets_of
+from .expressions import (
+    DEFINITIONS,
+    INNER_SCOPES,
+    binds,
+    in_place_method,
+    parameters,
+    root_name,
+    targets_of,
+)
 
 _MAY_NOT_RUN = (ast.If, ast.Try, ast.TryStar, ast.Match, ast.While)
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 Skip = Callable[[ast.AST], bool]
 
@@ -32,10 +38,10 @@ def in_order(
         yield node.id, isinstance(node.ctx, ast.Store), is_sure
     elif isinstance(node, ast.alias):
         yield node.asname or node.name.partition(".")[0], True, is_sure
-    elif isinstance(node, _SCOPES):
+    elif isinstance(node, DEFINITIONS):
         yield node.name, True, is_sure
         return
-    elif isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
+    elif isinstance(node, INNER_SCOPES):
         inner = list(ast.walk(node))
         own = {n.id for n in inner if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
         own |= {n.arg for n in inner if isinstance(n, ast.arg)}

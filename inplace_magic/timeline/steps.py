@@ -14,6 +14,7 @@ from ..facts import Bypass
 from ..model import Change, ChangeKind, Region, Step, TensorState
 from ..record.program.frames import Frame
 from ..record.program.paths import (
+    CONTAINERS,
     GRAD,
     MISSING,
     Access,
@@ -330,7 +331,7 @@ def _may_change_unseen(found: Found) -> bool:
         return method in NOT_WRITES or method == "set_"
     if shape is ValueKind.OPTIMIZER:
         return method in ("step", "load_state_dict")
-    return shape in (ValueKind.SEQUENCE, ValueKind.DICT) and method in _CONTAINER_EDITS
+    return shape in CONTAINERS and method in _CONTAINER_EDITS
 
 
 def _kind(

@@ -65,7 +65,7 @@ def _is_passing_view(node: GraphNode, update: GraphNode) -> bool:
 
 
 def prune(graph: list[GraphNode], pinned: set[int]) -> list[GraphNode]:
-    """Unnamed temporaries that autograd ignores go, and their edges are joined around them."""
+    """Leave out the unnamed temporaries that autograd ignores, and join the edges around them."""
     is_small = len(graph) <= SMALL_GRAPH
     kept: dict[int, GraphNode] = {}
     stand_ins: dict[int, set[int]] = {}

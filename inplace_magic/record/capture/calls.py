@@ -124,7 +124,7 @@ class Calls:
             self._events.alias_made.emit(call, call.inputs[0], memory, None)
 
     def _read_outer_levels(self, call: Call) -> None:
-        for tensor in (*call.outputs, *(target.tensor for target in call.targets)):
+        for tensor in call.results:
             for layer in layers(tensor)[1:]:
                 base = layer._base
                 if (node := (layer if base is None else base).grad_fn) is not None:

@@ -10,13 +10,12 @@ from torch import Tensor
 
 from ...compat.modes import hidden_from_modes
 from ..program.frames import Frame
-from ..program.paths import Path, ValueKind, is_container, is_tensor, value_kind
+from ..program.paths import PLAIN_TYPES, Path, ValueKind, is_container, is_tensor, value_kind
 from ..state.calls import Call
 from ..state.memory import ANY_KEY, Alias, Keeper, Memory, memory_of
 from ..state.names import find, holder_of
 from ..state.run import Run
 
-_PLAIN = frozenset(map(id, (int, float, str, bool, bytes, type(None))))
 MAX_PENDING = 4096
 MAX_KEEPERS = 16  # of one memory
 
@@ -24,7 +23,7 @@ MAX_KEEPERS = 16  # of one memory
 def _keeps_a_tensor(frame: Frame) -> bool:
     for root, links in frame.statement.kept:
         value = frame.namespace_for(root).variables().get(root)
-        if id(type(value)) in _PLAIN:
+        if id(type(value)) in PLAIN_TYPES:
             continue
         if is_tensor(value) or (links and is_tensor(_value_at(frame, Path(root, links)))):
             return True

@@ -58,6 +58,11 @@ _ATTRIBUTE, _ITEM, _ITEM_BY_VARIABLE, _OPTIMIZER_STATE, _UNKNOWN = Access
     _ATOM,
 ) = ValueKind
 
+CONTAINERS = (_SEQUENCE, _DICT)
+UNLISTED = (_ATOM, _NAMESPACE)  # a walk does not go into these
+# By id, since hashing a user's class could run its metaclass's code.
+PLAIN_TYPES = frozenset(map(id, (int, float, str, bool, bytes, type(None))))
+
 Link = tuple[Access, Any]
 GRAD: Link = (_ATTRIBUTE, "grad")
 MISSING: Any = object()
@@ -293,4 +298,9 @@ _MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat
 
 
 def is_container(value: object) -> bool:
-    return value_kind(value) in (ValueKind.SEQUENCE, ValueKind.DICT)
+    return value_kind(value) in CONTAINERS
+
+
+def is_function(value: object) -> bool:
+    """Whether it can be called and has no parts, as a function has none."""
+    return value_kind(value) is _ATOM and callable(value)

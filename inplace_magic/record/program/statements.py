@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from ...model import Source
 from ...source.document import Document
+from ...source.expressions import DEFINITIONS
 from .paths import Access, Link, Path
 
 _ADDING_METHODS = {"append", "appendleft", "add", "insert", "extend", "setdefault"}
@@ -16,7 +17,6 @@ _METADATA_FUNCTIONS = {"len", "id", "type", "isinstance"}
 _STORES_ANYTHING = {"get_ipython", "exec", "globals"}
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass(slots=True, eq=False)
@@ -71,7 +71,7 @@ class StatementTable:
     def _loop_depth(self, node: ast.AST) -> int:
         depth = int(isinstance(node, _LOOPS))
         for above in self.doc.ancestors(node):
-            if isinstance(above, _SCOPES):
+            if isinstance(above, DEFINITIONS):
                 break
             if isinstance(above, _LOOPS) and node in above.body:
                 depth += 1
@@ -130,7 +130,7 @@ def _header_lines(node: ast.AST) -> tuple[int, int]:
 
 def _only_defines(node: ast.AST) -> bool:
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_docstring or isinstance(node, _SCOPES)
+    return is_docstring or isinstance(node, DEFINITIONS)
 
 
 def _read(nodes: list[ast.AST]) -> Statement:

@@ -13,7 +13,18 @@ from typing import Any
 
 from torch import Tensor
 
-from .paths import Access, Link, Path, ValueKind, children, is_tensor, module_attributes, value_kind
+from .paths import (
+    CONTAINERS,
+    UNLISTED,
+    Access,
+    Link,
+    Path,
+    ValueKind,
+    children,
+    is_tensor,
+    module_attributes,
+    value_kind,
+)
 
 MAX_VISITS = 20_000  # under one name
 MAX_DEPTH = 12
@@ -22,25 +33,23 @@ MAX_DEPTH = 12
 Parts = Callable[[Any, ValueKind], Iterable[tuple[Link, Any]]]
 
 _TENSOR, _MODULE = ValueKind.TENSOR, ValueKind.MODULE
-_UNLISTED = (ValueKind.ATOM, ValueKind.NAMESPACE)
-_CONTAINERS = (ValueKind.SEQUENCE, ValueKind.DICT)
 UNNAMED = Path("", ())
 
 
 def members(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
     """Items, attributes, an optimizer's state and a tensor's `.grad`, where they may hold a tensor."""
-    if kind in _UNLISTED:
+    if kind in UNLISTED:
         return ()
-    return [part for part in children(value, kind) if value_kind(part[1]) not in _UNLISTED]
+    return [part for part in children(value, kind) if value_kind(part[1]) not in UNLISTED]
 
 
 def items(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
     """Only the items of a list, tuple or dict."""
-    return members(value, kind) if kind in _CONTAINERS else ()
+    return members(value, kind) if kind in CONTAINERS else ()
 
 
 def items_and_grads(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
-    return members(value, kind) if kind is _TENSOR or kind in _CONTAINERS else ()
+    return members(value, kind) if kind is _TENSOR or kind in CONTAINERS else ()
 
 
 def submodules(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:

@@ -69,6 +69,11 @@ class Call:
     _inputs: list[Tensor] | None = None
 
     @property
+    def results(self) -> tuple[Tensor, ...]:
+        """The tensors that it returned, and then those that it wrote."""
+        return *self.outputs, *(target.tensor for target in self.targets)
+
+    @property
     def inputs(self) -> list[Tensor]:
         if (found := self._inputs) is None:
             values = (*self.args, *self.kwargs.values()) if self.kwargs else self.args

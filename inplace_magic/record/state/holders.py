@@ -26,7 +26,17 @@ from ...compat.tensors import base_of, sparse_parts
 from ...facts import Holder, Holders, Role
 from ...model import Location, Place
 from ..program.frames import Namespace
-from ..program.paths import MISSING, Access, Link, Path, ValueKind, children, resolve, value_kind
+from ..program.paths import (
+    CONTAINERS,
+    MISSING,
+    Access,
+    Link,
+    Path,
+    ValueKind,
+    children,
+    resolve,
+    value_kind,
+)
 from ..program.position import Position, Site
 from ..program.user_code import UserCode, is_library_file, is_library_function, location_in
 from ..program.walk import bound_values, walk
@@ -37,7 +47,6 @@ MAX_VISITS = 200_000  # of tensors, containers and objects, over the whole run
 FIRST_SURVEYS = 3  # of one call; then only if the memory is shared in a way that is new there
 MAX_KINDS_OF_SHARING = 4
 _UNSEEN = Holder("", None, (0, "unseen"))
-_CONTAINERS = (ValueKind.SEQUENCE, ValueKind.DICT)
 
 
 @dataclass(slots=True)
@@ -240,7 +249,7 @@ def _role(value: Any, memory: Memory) -> Role | None:
     kind = value_kind(value)
     if kind is ValueKind.TENSOR:
         return Role.SAME if memory in _memories(value) else Role.TENSOR
-    if kind in _CONTAINERS:
+    if kind in CONTAINERS:
         items = (item for _, item in children(value, kind) if value_kind(item) is ValueKind.TENSOR)
         return Role.HOLDS if any(memory_of(item) is memory for item in items) else Role.OTHER
     if memory.holds_array(value):

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..program.frames import Frame, Namespace
 from ..program.paths import (
     MISSING,
+    UNLISTED,
     Access,
     Found,
     Path,
@@ -28,7 +29,6 @@ from .memory import HolderKey, Memory, memory_of
 MAX_RESCANS = 16  # of all variables, to name a tensor that appeared past the detail limit
 _NOT_THE_USERS = re.compile(r"_+\d*|_[iod]h|_i+\d*|In|Out|exit|quit|__\w+__|\W.*")
 
-_UNLISTED = (ValueKind.ATOM, ValueKind.NAMESPACE)
 
 Name = tuple[Namespace, Path]
 
@@ -87,7 +87,7 @@ class Names:
         self, namespace: Namespace, path: Path, value: Any, objects: bool = True
     ) -> list[Named]:
         tensors: list[Named] = []
-        if value_kind(value) in _UNLISTED:
+        if value_kind(value) in UNLISTED:
             return tensors
         for inner, item, kind in walk(value, path, members if objects else items_and_grads):
             if kind is ValueKind.TENSOR:

@@ -25,8 +25,7 @@ class GraphTag(Tag):
         if call.node is not None:
             _FED_BY.set(call.node, (_FED_BY.get(call.node) or frozenset()) | {self})
             return False
-        results = (*call.outputs, *(target.tensor for target in call.targets))
-        return call.op.carries_values and any(result.is_floating_point() for result in results)
+        return call.op.carries_values and any(result.is_floating_point() for result in call.results)
 
 
 _FED_BY: Slot[frozenset[GraphTag]] = Slot()
@@ -80,6 +79,6 @@ class Trails:
         tags = {tag for tensor in call.inputs for tag in self.tags_on(memory_of(tensor))}
         for tag in tags:
             if tag.on_read(call):
-                for result in (*call.outputs, *(target.tensor for target in call.targets)):
+                for result in call.results:
                     if memory := memory_of(result):
                         self.follow(memory, tag)

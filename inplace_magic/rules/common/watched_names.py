@@ -17,6 +17,7 @@ from ...facts import Write
 from ...model import Region
 from ...record.program.frames import Frame
 from ...record.program.paths import (
+    CONTAINERS,
     MISSING,
     Access,
     Found,
@@ -198,7 +199,7 @@ def _reads(tensor: Tensor, found: Found, written: Region) -> bool:
 def form_of(value: Any) -> str | None:
     """What sort of value was kept. See `SharedWrite.form`."""
     kind = value_kind(value)
-    if kind in (ValueKind.SEQUENCE, ValueKind.DICT):
+    if kind in CONTAINERS:
         if {value_kind(item) for _, item in children(value, kind)} != {ValueKind.TENSOR}:
             return None
         return "dict" if kind is ValueKind.DICT else "list"

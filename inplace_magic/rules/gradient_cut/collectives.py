@@ -40,7 +40,7 @@ class _Reduction(Tag):
         if call.node is None:
             return False
         sources = [m for m in map(memory_of, call.inputs) if self in self.trails.tags_on(m)]
-        results = map(memory_of, (*call.outputs, *(target.tensor for target in call.targets)))
+        results = map(memory_of, call.results)
         for memory in filter(None, (*sources, *results)):
             self.saves += [
                 weakref.ref(s) for s in live_saves(memory) if s.position is call.position

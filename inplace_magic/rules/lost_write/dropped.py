@@ -16,7 +16,7 @@ from ...compat.op_table import TURNS
 from ...compat.tensors import innermost
 from ...facts import Write
 from ...record.program.frames import Frame
-from ...record.program.paths import Found, ValueKind, is_tensor, value_kind
+from ...record.program.paths import Found, is_function, is_tensor
 from ...record.program.syntax import leading_path, running_expression
 from ...record.state.calls import Call
 from ...record.state.memory import memory_of
@@ -91,8 +91,9 @@ def _receiver(call: ast.Call, frame: Frame) -> ast.expr | None:
     """What the op works on, if each step on the way there could have been in place."""
     path = leading_path(call.func)
     owner = find(frame, path)[1].value if path else None
-    is_function = value_kind(owner) is ValueKind.ATOM and callable(owner)
-    receiver = next(iter(call.args), None) if is_function else getattr(call.func, "value", None)
+    receiver = (
+        next(iter(call.args), None) if is_function(owner) else getattr(call.func, "value", None)
+    )
     steps = (
         [callee_name(step) for step in receivers(receiver) if isinstance(step, ast.Call)]
         if receiver

@@ -23,6 +23,7 @@ from ...record.program.paths import (
     Found,
     Path,
     ValueKind,
+    is_function,
     is_tensor,
     module_attributes,
     value_kind,
@@ -82,7 +83,7 @@ def _receiver_in(part: ast.stmt, call: Call, frame: Frame) -> ast.expr | None:
         return out.value
     path = leading_path(node.func)
     callee = find(frame, path)[1].value if path else None
-    if value_kind(callee) is ValueKind.ATOM and callable(callee):
+    if is_function(callee):
         return next(iter(node.args), None)
     return getattr(node.func, "value", None) if call.from_user else None
 

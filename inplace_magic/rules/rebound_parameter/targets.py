@@ -11,7 +11,15 @@ from torch.nn import Module
 
 from ...compat.modes import hidden_from_modes
 from ...record.program.frames import Frame
-from ...record.program.paths import Access, Path, ValueKind, is_container, is_tensor, value_kind
+from ...record.program.paths import (
+    PLAIN_TYPES,
+    Access,
+    Path,
+    ValueKind,
+    is_container,
+    is_tensor,
+    value_kind,
+)
 from ...record.program.statements import Statement, bare_paths, path_of
 from ...record.program.syntax import simple_parts
 from ...record.program.user_code import is_library_function
@@ -20,7 +28,6 @@ from ...source.expressions import targets_of
 from ...source.liveness import Liveness, binder_of, liveness
 from .rebinding import is_weight
 
-_PLAIN = frozenset(map(id, (int, float, str, bool, bytes, type(None))))
 _COMPUTED = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.JoinedStr)
 # These methods of `nn.Module` replace nothing, and training loops call them all the time.
 _HARMLESS = frozenset(
@@ -56,7 +63,7 @@ class AssignedName(NamedTuple):
         """A quick test, made each time that the statement runs."""
         root, links = self.path
         value: Any = frame.namespace_for(root).variables().get(root)
-        if id(type(value)) in _PLAIN:
+        if id(type(value)) in PLAIN_TYPES:
             return False
         if self.only_modules and not links:
             return value_kind(value) is ValueKind.MODULE

@@ -180,13 +180,13 @@ def _is_variable(callee: Found) -> bool:
 
 def _names_native_code(paths: list[Path], frame: Frame) -> bool:
     """Whether any of the paths leads, just now, to something that may run native code."""
-    for path in paths:
-        callee = frame.namespace_for(path.root).variables().get(path.root)
-        if path.links:  # a bare name is the common case, and `find` is slower
-            callee = find(frame, path)[1].value
-        if _may_run_native_code(callee):
-            return True
-    return False
+    return any(_may_run_native_code(_callee_at(path, frame)) for path in paths)
+
+
+def _callee_at(path: Path, frame: Frame) -> Any:
+    if path.links:
+        return find(frame, path)[1].value
+    return frame.namespace_for(path.root).variables().get(path.root)  # quicker than `find`
 
 
 def _tensors_of(value: Any) -> list[Tensor]:
