@@ -18,6 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 IMPORTS = "import torch; from torch import nn; import torch.nn.functional as F; import numpy as np"
+CAN_MONITOR = sys.version_info >= (3, 12)
 
 
 def pytest_addoption(parser):

@@ -1,10 +1,35 @@
-"""`--break`: a prompt in the user's frame, just before a harmful write."""
+"""Living beside debuggers, and `--break`: a prompt in the user's frame before a harmful write."""
 
 from __future__ import annotations
 
 import pdb
 import sys
+from collections.abc import Callable
 from types import FrameType
+from typing import Any
+
+_DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "_pydevd_sys_monitoring")
+
+
+def _builtin_settrace() -> Callable[[Any], None]:
+    """Python's own `sys.settrace`.
+
+    pydevd, the debugger of Jupyter, VS Code and PyCharm, replaces it with one that warns.
+    """
+    holder = getattr(sys.modules.get("pydevd_tracing"), "TracingFunctionHolder", None)
+    return getattr(holder, "_original_tracing", None) or sys.settrace
+
+
+settrace = _builtin_settrace()
+
+
+def is_at_prompt(frame: FrameType | None, below: object) -> bool:
+    """Whether a debugger's own code stands between `frame` and the one that it runs `below`."""
+    while frame is not None and frame is not below:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in _DEBUGGERS:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def stop_before_write(frame: FrameType, sentence: str, kind: type[pdb.Pdb] = pdb.Pdb) -> None:
@@ -25,14 +50,14 @@ def stop_before_write(frame: FrameType, sentence: str, kind: type[pdb.Pdb] = pdb
             self.quitting = True
 
     tracing = sys.gettrace()
-    sys.settrace(None)  # what is typed at the prompt is no part of the run
+    settrace(None)  # what is typed at the prompt is no part of the run
     try:
         print(sentence, flush=True)
         prompt = Prompt(nosigint=True)
         prompt.reset()
         prompt.interaction(frame, None)
     finally:
-        sys.settrace(tracing)
+        settrace(tracing)
     if prompt.quitting:
         raise KeyboardInterrupt("left the debugger before the write")
     if not prompt.goes_on:

@@ -6,14 +6,14 @@ import ctypes
 import dis
 import inspect
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise
 from types import CodeType, FrameType
 from typing import Any
 
 SNAPSHOTS_LOCALS = sys.version_info < (3, 13)
-# Our own code runs faster untraced, but from Python 3.12 on switching costs more than it saves.
-SWITCHING_IS_CHEAP = sys.version_info < (3, 12)
+THREAD_CODE = threading.Thread._bootstrap_inner.__code__  # type: ignore[attr-defined]
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 _YIELD = dis.opmap["YIELD_VALUE"]
@@ -99,14 +99,18 @@ def drops_result(code: CodeType, offset: int) -> bool:
     return next(names, "") == "POP_TOP"
 
 
-def pdb_is_monitoring() -> bool:
-    """Whether pdb is at work through `sys.monitoring`.
+def running_frames(frame: FrameType | None) -> list[FrameType]:
+    """A frame and its callers, innermost first."""
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
 
-    From Python 3.14 on, pdb sets no trace function, but still takes each frame's `f_trace`.
-    """
-    if sys.version_info < (3, 14):
-        return False
-    return sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID) == "bdbtracer"
+
+def thread_of(frame: FrameType) -> object:
+    """The `Thread` that a frame of `THREAD_CODE` runs, which may not be the current one yet."""
+    return frame.f_locals.get("self")
 
 
 def with_nested(code: CodeType) -> Iterator[CodeType]:

@@ -25,6 +25,7 @@ from .nodes import CustomNode, Node
 class Landmark(Enum):
     MODULE_CALL = auto()
     MODULE_INIT = auto()
+    NEW_PARAMETER = auto()  # it passes no mode, and a statement's `call_triggers` must hear of it
     OPTIMIZER_STEP = auto()
     FUNCTION_APPLY = auto()
     FUNCTION_FORWARD = auto()
@@ -109,6 +110,11 @@ class LandmarkEntry(NamedTuple):
     variables: tuple[str, ...] = ()
     make: Callable[..., Any] | None = None  # from those variables; else the first as it is
 
+    @property
+    def is_passing(self) -> bool:
+        """Whether it only marks a moment, and opens no stretch of the run."""
+        return self.mark in (Landmark.MODULE_INIT, Landmark.NEW_PARAMETER)
+
     def read(self, frame: FrameType) -> Any:
         if not self.variables:
             return None
@@ -127,6 +133,7 @@ _TABLE: dict[str, list[tuple[Any, ...]]] = {
         (Landmark.MODULE_CALL, "Module._wrapped_call_impl", ("self", "args"), ModuleCall),
         (Landmark.MODULE_INIT, "Module.__init__", _SELF),
     ],
+    "torch.nn.parameter": [(Landmark.NEW_PARAMETER, "Parameter.__new__")],
     "torch.optim.optimizer": [
         (Landmark.OPTIMIZER_STEP, "Optimizer.profile_hook_step.wrapper", ("args", "kwargs"), _step)
     ],

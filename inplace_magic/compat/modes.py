@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from operator import attrgetter
+from types import CodeType
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ _REQUIRED = (
     "_C._autograd._top_saved_tensors_default_hooks",
     "_C._DisableTorchDispatch",
     "_C._DisableFuncTorch",
+    "_C._dynamo.eval_frame.set_code_exec_strategy",
     "autograd._get_sequence_nr",
 )
 for _name in _REQUIRED:
@@ -140,6 +142,13 @@ def active_unpack_hook() -> Any:
 
 def is_torchs_own(hook: object) -> bool:
     return getattr(hook, "__module__", "").startswith("torch.")
+
+
+def hide_from_compiler(code: CodeType) -> None:
+    """Keep `torch.compile` from compiling this code, and whatever it calls."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
 
 
 def allow_backward_threads(allowed: bool) -> bool:

@@ -114,7 +114,7 @@ class _PassReader:
     def _hook(self, action: Callable[..., None], *args: object) -> None:
         # An inner pass, or another thread's, can run the same leaf.
         if threading.get_ident() == self._ident and self._thread.backwards[-1:] == [self._backward]:
-            self._run.in_hook(self._thread, action, *args)
+            self._thread.in_hook(action, *args)
 
     def disturb(self) -> None:
         """Stop trusting earlier readings of gradients.

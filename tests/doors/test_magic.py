@@ -17,7 +17,7 @@ from inplace_magic.record.capture import calls
 from inplace_magic.timeline import steps
 from inplace_magic.trace import STRICT_VARIABLE
 
-from ..conftest import dedent, lines
+from ..conftest import CAN_MONITOR, dedent, lines
 
 BROKEN = "x = torch.ones(2, requires_grad=True)\ny = x.exp()\ny += 1\ny.sum().backward()\n"
 WATCH = "%%autograd_watch --view none\n"
@@ -173,6 +173,7 @@ def test_our_own_fault_leaves_the_run_alone(watched, monkeypatch, owner, method)
     assert "incomplete" in str(run.trace)
 
 
+@pytest.mark.skipif(CAN_MONITOR, reason="only Python 3.11 needs the trace function")
 def test_another_trace_function_comes_back(watched):
     def debugger(frame, event, arg):
         return None

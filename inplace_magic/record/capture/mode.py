@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from sys import _getframe, gettrace, settrace
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...compat.frames import SWITCHING_IS_CHEAP, drops_result, pdb_is_monitoring
+from ...compat.frames import drops_result
 from ...compat.landmarks import only_dispatches
 from ...compat.modes import DISPATCHER_CODE, hidden_from_modes, insert_mode, remove_mode
 from ..program.position import LibraryLine
@@ -31,11 +30,10 @@ DISPLACED = (
 )
 _LOST_BACKWARD = "A backward pass could not be followed, so its gradients were not checked."
 _OPS: dict[Any, Op] = {}
-_UNEVENTFUL: set[Any] = set()  # `shape`, `dim` and the like
+UNEVENTFUL: set[Any] = set()  # `shape`, `dim` and the like
 # What is typed at a debugger's prompt to see a tensor. It leaves nothing unchecked.
-_LOOKS = {Tensor.__repr__, Tensor.__format__, Tensor.item, Tensor.tolist}
-_LOOKS |= {getattr(Tensor, name).__get__ for name in ("grad", "grad_fn")}
-_UNKNOWN = Op("call", is_recorded=False)
+LOOKS = {Tensor.__repr__, Tensor.__format__, Tensor.item, Tensor.tolist}
+LOOKS |= {getattr(Tensor, name).__get__ for name in ("grad", "grad_fn")}
 
 Relay = Callable[[Any, Args, Kwargs], Any]
 # A lambda, because its call is on its first line, which `_caller` can then renumber.
@@ -47,7 +45,7 @@ def _learn(func: Any) -> Op:
     if len(_OPS) < MAX_CACHED_OPS:
         _OPS[func] = op
         if op.name in METADATA:
-            _UNEVENTFUL.add(func)
+            UNEVENTFUL.add(func)
     return op
 
 
@@ -71,6 +69,8 @@ def _caller(frame: FrameType) -> _Caller:
 
 
 class WatchMode(TorchFunctionMode):
+    """An adapter adds `__torch_function__`, which hands each call that it can follow to `run_call`."""
+
     def __init__(self, tracer: Tracer, calls: Calls) -> None:
         super().__init__()
         self.tracer = tracer
@@ -82,33 +82,26 @@ class WatchMode(TorchFunctionMode):
         self.callers: dict[int, _Caller] = {}  # by code and instruction
         self.engine_calls = 0
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
-    ) -> Any:
-        """Run one torch call, with its events before and after.
+    def run_call(self, func: Any, args: Args, kwargs: Kwargs, native: Any) -> Any:
+        """Run one torch call that `native` makes, with its events before and after.
 
         This is `run.guarded` and more, spelled out because it runs for every op.
         """
-        if func in _UNEVENTFUL:
-            return func(*args, **kwargs) if kwargs else func(*args)
         run, thread, tracer = self._run, self._thread, self.tracer
-        traced_by = gettrace()
-        if traced_by is not tracer.function and func not in _LOOKS:
-            traced_by = self.regain(_getframe(1))
-        op, relay, call, kwargs = _UNKNOWN, _call_directly, None, kwargs or {}
+        relay, call, is_backward = _call_directly, None, False
         try:
-            if SWITCHING_IS_CHEAP:
-                settrace(None)
             try:
                 op = _OPS.get(func) or _learn(func)
-                native: Any = _getframe(1)
                 if native.f_code is DISPATCHER_CODE:
                     native = native.f_back.f_back
                 key = id(native.f_code) << 24 | native.f_lasti
                 relay, library, is_thin, drops, _ = self.callers.get(key) or self._caller_at(native)
-                if not (run.is_active and thread.stack and traced_by is tracer.function):
-                    op = _UNKNOWN
+                if tracer.awaits_call is not None:
+                    tracer.before_call()
+                if not (run.is_active and thread.stack):
+                    pass
                 elif op.is_recorded:
+                    tracer.in_op = True
                     frame = thread.stack[-1]
                     if native is frame.native:
                         call = Call(op, func, args, kwargs, frame.position(), True)
@@ -123,18 +116,19 @@ class WatchMode(TorchFunctionMode):
                             self._calls.before(call)
                 elif op.sets and run.events.attribute_set:
                     run.guarded(thread, run.events.attribute_set.emit, args[0], op.sets)
+                else:
+                    is_backward = op.is_backward
             except Exception as error:
                 call = None
                 run.fail(error)
-            if SWITCHING_IS_CHEAP and (op.is_backward or thread.traces_ops):
-                settrace(traced_by)  # these have frames for the tracer to follow
+            if is_backward or thread.traces_ops:
+                self.before_frames()
             if call is None:
                 engine_calls = self.engine_calls
                 result = relay(func, args, kwargs)
-                if op.is_backward and engine_calls == self.engine_calls:
+                if is_backward and engine_calls == self.engine_calls:
                     run.gap(_LOST_BACKWARD)
                 return result
-            tracer.in_op = True
             try:
                 result = relay(func, args, kwargs)
             except Exception as error:
@@ -151,24 +145,23 @@ class WatchMode(TorchFunctionMode):
             return result
         finally:
             tracer.in_op = False
-            if SWITCHING_IS_CHEAP and gettrace() is None:
-                settrace(traced_by)
 
-    def regain(self, innermost: FrameType) -> Any:
-        """Put our trace function back if it is gone, and return the one that is set.
+    def before_frames(self) -> None:
+        """The call that is about to run has frames for the tracer to follow."""
 
-        Python unsets a trace function that raised, and a debugger leaves none behind.
-        """
-        if not self._run.is_active:
-            return gettrace()
-        if threading.get_ident() != self._ident:
+    def relay_from(self, native: Any) -> Relay:
+        """The way to make a call of `native`'s that we do not follow."""
+        if native.f_code is DISPATCHER_CODE:
+            native = native.f_back.f_back
+        return self._caller_at(native).relay
+
+    def is_on_own_thread(self) -> bool:
+        """False, and a gap, where the engine has taken the mode along to a device's thread."""
+        if threading.get_ident() == self._ident:
+            return True
+        if self._run.is_active:
             self._run.gap("Backward ran on a device's thread, so writes in it were not checked.")
-        elif gettrace() is None and not pdb_is_monitoring():
-            self.tracer.guarded(self.tracer.catch_up, innermost)
-            settrace(self.tracer.function)
-        else:
-            self._run.gap(DISPLACED)
-        return gettrace()
+        return False
 
     def _caller_at(self, frame: FrameType) -> _Caller:
         key = id(frame.f_code) << 24 | frame.f_lasti
@@ -182,13 +175,11 @@ class WatchMode(TorchFunctionMode):
     def suspend(self) -> Leave:
         """Take the mode off and stop following calls, until the returned function is called."""
         position = remove_mode(self)
-        # `getattr(frame, "call", None)` is a trace function with no Python frame of its own,
-        # which dynamo would try to compile. Frames that are traced already stay traced.
-        settrace(getattr)
+        self.tracer.look_away()
 
         def resume(result: Any, error: BaseException | None) -> None:
             if position is not None:
                 insert_mode(self, position)
-            settrace(self.tracer.function)
+            self.tracer.look_again()
 
         return resume

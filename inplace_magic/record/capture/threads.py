@@ -10,27 +10,28 @@ from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ...compat.frames import pdb_is_monitoring
+from ...compat.frames import thread_of
 from ...compat.landmarks import Landmark, LandmarkEntry
 from ...compat.modes import active_modes, allow_backward_threads, insert_mode, remove_mode
 from ..program.frames import Frame
 from ..state.run import Run, Thread
+from .adapters import Adapter, Mode, follow_new_threads, forget_other_threads
 from .calls import Calls
-from .mode import DISPLACED, WatchMode
+from .mode import DISPLACED
 from .regions import Regions
 from .tracer import Codes, Leave, Tracer
 
 _OF_THREADS = {Landmark.THREAD_START, Landmark.TASK_SUBMIT, Landmark.TASK_RUN}
-_DEBUGGER = Landmark.DEBUGGER
 _OLDER_THREAD = (
     "Could not see into a thread that was started before watching began. "
     "Start it, or make its pool, in the watched code."
 )
 _NESTED = "Part of the run was watched by another watch(), and is not in this trace."
+_watching = threading.local()  # `watcher` is the one that gets this thread's events
 
 
 class _Displaced(NamedTuple):
-    trace_function: Any
+    tracing: Any  # as the tracer's `take_over` gave it
     allows_backward_threads: bool
     watcher: ThreadWatcher | None  # of another run, which waits for ours
 
@@ -41,68 +42,45 @@ class ThreadWatcher:
     def __init__(self, run: Run, codes: Codes, calls: Calls, enter: Callable[..., Any]) -> None:
         self.run = run
         self.thread = Thread()
-        self.tracer = Tracer(run, self.thread, codes, partial(enter, self))
-        self.mode = WatchMode(self.tracer, calls)
-        self.tracer.owner = self
+        self.tracer = Adapter(run, self.thread, codes, partial(enter, self))
+        self.mode = Mode(self.tracer, calls)
         self._successor: ThreadWatcher | None = None
         self._root: tuple[FrameType, Any] | None = None
         run.threads.append(self.thread)
 
     def install(self, root: FrameType | None = None) -> None:
-        other = getattr(getattr(sys.gettrace(), "__self__", None), "owner", None)
-        other = other if isinstance(other, ThreadWatcher) else None
+        other, _watching.watcher = getattr(_watching, "watcher", None), self
         if other is not None:
             other.run.gap(_NESTED)
             other._successor = self
             remove_mode(other.mode)
-        # On a device's own thread, backward would have no tracer and other sequence numbers.
-        self._displaced = _Displaced(sys.gettrace(), allow_backward_threads(False), other)
-        self._root = root and (root, root.f_trace)
+        self._root = root and (root, self.tracer.follower_of(root))
         self.tracer.guarded(self.tracer.start, root)
+        # On a device's own thread, backward would have no tracer and other sequence numbers.
+        allowed = allow_backward_threads(False)
         insert_mode(self.mode)
-        sys.settrace(self.tracer.function)
+        self._displaced = _Displaced(self.tracer.take_over(), allowed, other)
 
     def uninstall(self) -> None:
         remove_mode(self.mode)
         displaced, successor = self._displaced, self._successor
+        if self._root is not None:
+            self.tracer.follow(*self._root)
+            self._root = None
         if successor is not None:  # two tasks' blocks overlapped, and the earlier ends first
             successor._displaced = displaced
         else:
-            sys.settrace(displaced.trace_function)
+            self.tracer.hand_back(displaced.tracing)
             allow_backward_threads(displaced.allows_backward_threads)
+            _watching.watcher = displaced.watcher
         if displaced.watcher is not None:
             displaced.watcher._successor = successor
             if successor is None and displaced.watcher.run.is_active:
                 insert_mode(displaced.watcher.mode)
-        if self._root is not None:
-            self._root[0].f_trace, self._root = self._root[1], None
 
     @property
     def is_displaced(self) -> bool:
-        ours = self.tracer.function, getattr, None
-        return self._successor is None and (sys.gettrace() not in ours or pdb_is_monitoring())
-
-    def await_debuggers_leaving(self) -> None:
-        """Take tracing up again as soon as the debugger lets go.
-
-        `continue` takes the trace function away. A profile function hears of it at once.
-        """
-        was_displaced = False
-
-        def on_event(native: FrameType, event: str, arg: Any) -> None:
-            nonlocal was_displaced
-            if (sys.gettrace() is not None or pdb_is_monitoring()) and self.run.is_active:
-                was_displaced |= self.is_displaced
-            elif was_displaced or not self.run.is_active:
-                sys.setprofile(None)
-                is_new = event == "call"
-                self.mode.regain((native.f_back if is_new else None) or native)
-                if is_new and self.run.is_active:
-                    native.f_trace = self.tracer.on_call(native, event, arg)
-
-        sys.settrace(None)  # or a debugger that monitors would get each event twice
-        if sys.getprofile() is None:
-            sys.setprofile(on_event)
+        return self._successor is None and self.tracer.is_displaced
 
 
 class Threads:
@@ -127,8 +105,7 @@ class Threads:
         for ident, native in sys._current_frames().items():
             if ident != threading.get_ident() and self._runs_user_code(native):
                 self._run.gap(_OLDER_THREAD)
-        self.displaced_hook = threading.gettrace()
-        threading.settrace(self._on_new_thread)
+        self._leave_new_threads = follow_new_threads(self._on_new_thread)
         self._new_watcher().install(root)
 
     def _runs_user_code(self, native: FrameType | None) -> bool:
@@ -143,12 +120,7 @@ class Threads:
         watcher.uninstall()
         if self._tasks:
             self._run.gap(_OLDER_THREAD)
-        hook: Any = threading.gettrace()
-        while isinstance(owner := getattr(hook, "__self__", None), Threads):
-            if owner is not self and owner._run.is_active:
-                break
-            hook = owner.displaced_hook
-        threading.settrace(hook)
+        self._leave_new_threads()
 
     def finish(self) -> None:
         """End the statements that are still running."""
@@ -165,12 +137,11 @@ class Threads:
         self._codes.release()
         self._origins.clear()
 
-    def _on_new_thread(self, native: FrameType, event: str, arg: Any) -> Any:
-        sys.settrace(None)
-        if not self._run.is_active or native.f_back is None:
+    def _on_new_thread(self, outermost: FrameType) -> Tracer | None:
+        if not self._run.is_active:
             return None
         watcher = self._new_watcher()
-        if origin := self._origins.pop(id(threading.current_thread()), None):
+        if origin := self._origins.pop(id(thread_of(outermost)), None):
             watcher.thread.stack.append(origin)
 
         def on_last_event(native: FrameType, event: str, arg: Any) -> None:
@@ -183,11 +154,12 @@ class Threads:
 
         watcher.tracer.on_stopped = on_stopped
         watcher.install()
-        native.f_back.f_trace = on_last_event
-        return watcher.tracer.on_call(native, event, arg)
+        watcher.tracer.follow(outermost, on_last_event)
+        return watcher.tracer
 
     def _leave_thread(self, watcher: ThreadWatcher) -> None:
-        watcher.uninstall()  # a mode that is left on a dying thread can hang the interpreter's exit
+        if getattr(_watching, "watcher", None) is watcher:
+            watcher.uninstall()  # a mode that is left on a dying thread can hang Python's exit
         with self._run.lock:
             self._watchers[0].thread.statements += watcher.tracer.statements
             watcher.tracer.release()
@@ -200,11 +172,7 @@ class Threads:
         stack = watcher.thread.stack
         if entry.mark in _OF_THREADS:
             return self._hand_over(stack, entry.mark, id(entry.read(native)))
-        if entry.mark is _DEBUGGER:
-            watcher.await_debuggers_leaving()
-        elif stack:
-            return self._regions.enter(watcher.mode, entry, native)
-        return None
+        return self._regions.enter(watcher.mode, entry, native) if stack else None
 
     def _hand_over(self, stack: list[Frame], mark: Landmark, key: int) -> Leave | None:
         """Note the line that starts a thread or task, or begin a task's stack with it.
@@ -227,15 +195,13 @@ class Threads:
 def _stop_in_child() -> None:
     """Stop watching in a forked process.
 
-    A forked DataLoader worker inherits the trace function and the mode.
+    A forked DataLoader worker inherits the tracer and the mode.
     """
-    for mode in active_modes():
-        watcher = mode.tracer.owner if isinstance(mode, WatchMode) else None
-        while watcher is not None:
-            watcher.run.is_active = False
-            watcher.run.lock = threading.RLock()  # a thread that is gone may have held it
-            watcher.uninstall()
-            watcher = watcher._displaced.watcher
+    forget_other_threads()
+    while (watcher := getattr(_watching, "watcher", None)) is not None:
+        watcher.run.is_active = False
+        watcher.run.lock = threading.RLock()  # a thread that is gone may have held it
+        watcher.uninstall()
 
 
 if hasattr(os, "register_at_fork"):

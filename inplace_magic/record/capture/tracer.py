@@ -1,14 +1,18 @@
-"""Follows one thread's user code through `sys.settrace`, and reports statements and landmarks."""
+"""Follows one thread's user code, and reports its statements and the landmarks that it passes.
+
+The events come in the form that `sys.settrace` gives them. An adapter in `adapters/` supplies them.
+"""
 
 from __future__ import annotations
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
-from ...compat.frames import RESUMABLE, is_starting, is_yielding
+from ...compat.frames import RESUMABLE, is_starting, is_yielding, running_frames
 from ...compat.landmarks import Landmark, LandmarkEntry, landmark, stands_in_for_apply
 from ...compat.resizing import keep_resize_unbound
 from ..program.frames import CallPath, Frame, Namespace, UserFunction
@@ -17,9 +21,11 @@ from ..state.run import Run, Thread
 
 Leave = Callable[[Any, BaseException | None], None]
 EnterLandmark = Callable[[LandmarkEntry, FrameType], Leave | None]
+OnEvent = Callable[[FrameType, str, Any], Any]
+Role = UserFunction | LandmarkEntry | None
 
 _FORWARD = LandmarkEntry(Landmark.FUNCTION_FORWARD, "", "")
-_NEW: Any = object()
+UNMET: Any = object()  # in place of the role of code that has not been called yet
 
 
 class Codes:
@@ -27,21 +33,17 @@ class Codes:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.roles: dict[
-            int, UserFunction | LandmarkEntry | None
-        ] = {}  # by id, since hashing code is slow
+        self.roles: dict[int, Role] = {}  # by id, since hashing code is slow
         self._alive: list[CodeType] = []
         self.forwards: set[UserFunction] = set()  # those that stand in for `Function.apply`
         self.root_paths: dict[UserFunction, CallPath] = {}
         self.sites: list[Site] = []
         self.paused_turns: dict[int, list[int]] = {}  # of generators, by frame
 
-    def role(
-        self, native: FrameType, is_users: bool = False
-    ) -> UserFunction | LandmarkEntry | None:
+    def role(self, native: FrameType, is_users: bool = False) -> Role:
         code = native.f_code
-        role = self.roles.get(id(code), _NEW)
-        if role is _NEW or (is_users and not isinstance(role, UserFunction)):
+        role = self.roles.get(id(code), UNMET)
+        if role is UNMET or (is_users and not isinstance(role, UserFunction)):
             role = landmark(code)
             if role is None and (is_users or self._run.user_code.has(native)):
                 role = UserFunction(code, self._run.user_code.running_source(native))
@@ -52,6 +54,14 @@ class Codes:
             self.roles[id(code)] = role
             self._alive.append(code)
         return role
+
+    def would_follow(self, native: FrameType) -> bool:
+        """Whether a frame's code has a role. Asking does not count it as having run."""
+        role = self.roles.get(id(native.f_code), UNMET)
+        if role is not UNMET:
+            return role is not None
+        is_users = self._run.user_code.has(native)
+        return is_users or landmark(native.f_code) is not None or stands_in_for_apply(native)
 
     def release(self) -> None:
         """Saves keep their sites into later cells, and those must not keep this run alive."""
@@ -80,7 +90,7 @@ class TracedFrame(Frame):
         self.count = 0  # of its statements
 
     def on_event(self, native: FrameType, event: str, arg: Any) -> None:
-        """The trace function of one frame.
+        """The trace function of one frame. With "line", `arg` may be the line's number.
 
         This runs for every line, so it does nothing more unless somebody has subscribed.
         """
@@ -90,7 +100,7 @@ class TracedFrame(Frame):
             elif event == "opcode" and native.f_lasti in self.code.resize_lookups:
                 keep_resize_unbound(native)
             return
-        site = self.sites.get(native.f_lineno) or self._first_visit()
+        site = self.sites.get(arg or native.f_lineno) or self._first_visit()
         statement, previous = site.statement, self.site.statement
         if statement is previous and not (statement.is_one_line_loop and self.code.has_loops):
             self.site = site
@@ -159,28 +169,57 @@ class TracedFrame(Frame):
             handler(self)
 
 
-class Tracer:
+class Tracer(ABC):
+    """One thread's stack of the user's frames. An adapter adds the way that events get here."""
+
     def __init__(self, run: Run, thread: Thread, codes: Codes, enter: EnterLandmark) -> None:
         self.run = run
         self.thread = thread
         self.codes = codes
         self.in_op = False  # user code that runs inside one torch call is part of that call
         self.awaits_call: Site | None = None  # whose `call_triggers` have not been tried yet
-        self.function = self.on_call
-        self.owner: Any = None  # what installed it, for the next one to find
         self.on_stopped: Callable[[], None] = lambda: None
         self.guarded: Callable[..., Any] = partial(run.guarded, thread)
         self._roles = codes.roles
         self._enter_landmark = enter
-        self._landmarks: dict[FrameType, Callable[..., None]] = {}  # that have yet to return
+        self._landmarks: dict[FrameType, OnEvent] = {}  # that have yet to return
         self._older: list[FrameType] = []  # the frames that were running when we started
+
+    @abstractmethod
+    def take_over(self) -> Any:
+        """Have this thread's new frames reported to `on_call`. Returns who got them before."""
+
+    @abstractmethod
+    def hand_back(self, displaced: Any) -> None:
+        """Undo `take_over`, given what it returned."""
+
+    @abstractmethod
+    def follow(self, native: FrameType, on_event: OnEvent | None) -> None:
+        """Have a running frame's events reported to `on_event`, or to nobody."""
+
+    @abstractmethod
+    def follower_of(self, native: FrameType) -> OnEvent | None:
+        """Who gets a running frame's events."""
+
+    @abstractmethod
+    def look_away(self) -> None:
+        """Hear of no new frame until `look_again`. Frames that are followed already stay so."""
+
+    @abstractmethod
+    def look_again(self) -> None:
+        """Undo `look_away`."""
+
+    @property
+    def is_displaced(self) -> bool:
+        """Whether another tool has taken this thread's events from us."""
+        return False
 
     def start(self, root: FrameType | None) -> None:
         """Begin to follow this thread.
 
         `root` is a frame that is running already: the one that holds `with watch():`.
         """
-        self._older = _running_frames(sys._getframe())
+        self._older = running_frames(sys._getframe())
         if root is not None:
             self._join(root, self.codes.role(root, is_users=True))
 
@@ -188,7 +227,7 @@ class Tracer:
         """Follow a frame from the middle of a statement."""
         frame = self._push(native, code)
         frame.site = frame.site_here()
-        native.f_trace = frame.on_event
+        self.follow(native, frame.on_event)
 
     def finish(self) -> None:
         for frame in reversed(self.thread.stack):
@@ -197,8 +236,8 @@ class Tracer:
 
     def release(self) -> None:
         for frame in self.thread.stack:
-            if getattr(frame.native.f_trace, "__self__", None) is frame:
-                frame.native.f_trace = None
+            if getattr(self.follower_of(frame.native), "__self__", None) is frame:
+                self.follow(frame.native, None)
             frame.close()
         self.thread.stack.clear()
         self._landmarks.clear()
@@ -208,23 +247,28 @@ class Tracer:
     def statements(self) -> int:
         return self.thread.statements + sum(getattr(f, "count", 0) for f in self.thread.stack)
 
+    def before_call(self) -> None:
+        """Try the triggers that wait for the running statement's first call."""
+        site, self.awaits_call, stack = self.awaits_call, None, self.thread.stack
+        if site and stack and isinstance(frame := stack[-1], TracedFrame):
+            if frame.site.statement is site.statement:
+                frame.try_triggers(site.call_triggers)
+
     def on_call(self, native: FrameType, event: str, arg: Any) -> Any:
-        if (site := self.awaits_call) is not None:  # our mode's handler is a call too
-            self.awaits_call, stack = None, self.thread.stack
-            if stack and isinstance(frame := stack[-1], TracedFrame):
-                if frame.statement is site.statement:
-                    frame.try_triggers(site.call_triggers)
-        role = self._roles.get(id(native.f_code), _NEW)
+        """The trace function of the thread. Returns that of the new frame, if it needs one."""
+        role = self._roles.get(id(native.f_code), UNMET)
         if role is None:
             return None
         if not self.run.is_active:
             return self.on_stopped()
         try:
-            if role is _NEW:
-                role = self.codes.role(native)
+            if role is UNMET and (role := self.codes.role(native)) is None:
+                return None
+            if self.awaits_call is not None:
+                self.before_call()
             if isinstance(role, UserFunction):
                 return None if self.in_op else self._enter(native, role).on_event
-            if role is None or (self.in_op and role.mark is not Landmark.CHECKPOINT_PACK):
+            if self.in_op and role.mark is not Landmark.CHECKPOINT_PACK:
                 return None
             leave = self.guarded(self._enter_landmark, role, native)
             return leave and self.call_on_return(native, leave)
@@ -267,7 +311,7 @@ class Tracer:
             self.guarded(frame.end_statement)
         if frame.code.code.co_flags & RESUMABLE and is_yielding(native):
             self.codes.paused_turns[id(native)] = frame.turns
-        native.f_trace = None
+        self.follow(native, None)
         frame.close()
         self.thread.statements += frame.count
         while stack.pop() is not frame:
@@ -275,55 +319,29 @@ class Tracer:
         if frame.on_return is not None:
             self.guarded(frame.on_return, result, None)
 
-    def call_on_return(self, native: FrameType, leave: Leave) -> Any:
-        native.f_trace_lines = False
+    def call_on_return(self, native: FrameType, leave: Leave) -> OnEvent:
+        """The trace function of a landmark's frame."""
         errors: list[BaseException] = []
 
         def on_event(native: FrameType, event: str, arg: Any) -> None:
-            if event == "exception":
-                errors[:] = [arg[1]]
-            elif event == "return":
-                native.f_trace = None
+            if event == "return":
+                self.follow(native, None)
                 self._landmarks.pop(native, None)
                 error = errors.pop() if errors else None
                 self.guarded(leave, arg, error if arg is None else None)
+            elif event == "exception":
+                errors[:] = [arg[1]]
 
         self._landmarks[native] = on_event
         return on_event
 
-    def catch_up(self, innermost: FrameType) -> None:
-        """Rebuild the stack after a time with no events: a debugger's, or after an overflow."""
-        running = _running_frames(innermost)
-        alive, stack = set(running), self.thread.stack
+    def leave_ended(self, innermost: FrameType | None) -> None:
+        """Leave the frames whose return went unreported, as it may after an error in our own."""
+        alive = set(running_frames(innermost))
         for native, on_event in reversed(list(self._landmarks.items())):
-            if native in alive:
-                native.f_trace = on_event
-            else:
+            if native not in alive:
                 on_event(native, "exception", (None, RuntimeError(), None))
                 on_event(native, "return", None)
-        known = [frame for frame in stack if isinstance(frame, TracedFrame)]
-        for frame in reversed(known):
-            if frame.native not in alive:
+        for frame in self.thread.stack[::-1]:
+            if isinstance(frame, TracedFrame) and frame.native not in alive:
                 self.leave(frame, None)
-                continue
-            frame.native.f_trace = frame.on_event
-            if frame is stack[-1] and frame.native.f_lineno != frame.site.lineno:
-                frame.on_event(frame.native, "line", None)
-        followed = {*self._older, *self._landmarks, *(frame.native for frame in known)}
-        for native in reversed(running):
-            role = None if native in followed else self.codes.role(native)
-            if isinstance(role, UserFunction):
-                self._join(native, role)
-            elif role is not None and role.mark is Landmark.MODULE_CALL:
-                native.f_trace = self.on_call(native, "call", None)
-            elif role is not None and role.mark is not Landmark.MODULE_INIT:
-                self.run.gap("Tracing was off as a part of torch began, so that was not checked.")
-
-
-def _running_frames(native: FrameType | None) -> list[FrameType]:
-    """A frame and its callers, innermost first."""
-    frames = []
-    while native is not None:
-        frames.append(native)
-        native = native.f_back
-    return frames

@@ -86,7 +86,7 @@ class RightPass:
         # An inner pass, or another thread's, can run the same leaf.
         is_ours = live.leaf is None or threading.get_ident() == self._ident
         if is_ours and self._thread.backwards[-1:] == [self._backward]:
-            self._run.in_hook(self._thread, action, node, live, *grads)
+            self._thread.in_hook(action, node, live, *grads)
 
     def _before(self, node: Node, live: LiveNode, incoming: Grads) -> None:
         visit = self.visit(live)

@@ -43,7 +43,7 @@ class Site:
         self.called_at: LibraryLine | None = None  # of a single layer, in another library
         self.listeners: list[Callable[[Any], None]] = []  # get the frame as the statement begins
         self.triggers: list[Trigger] = []  # tried as the statement begins
-        self.call_triggers: list[Trigger] = []  # tried at its first torch op or Python call, if any
+        self.call_triggers: list[Trigger] = []  # at its first op, landmark or call of user code
         self.children: dict[Any, Any] = {}  # the sites of what it calls
         self.last_clock = 0
         self._owners_entered = (0, 0)  # a clock, and how many during it

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ...compat.frames import SWITCHING_IS_CHEAP
 from ...compat.modes import hidden_from_modes
 from ...compat.nodes import sequence_nr
 from ...facts import Harm, Holder
@@ -45,6 +43,8 @@ class Unseen(NamedTuple):
 
 class Thread:
     """What one thread is in the middle of."""
+
+    in_hook: Callable[..., Any]  # `Run.guarded` for a hook on a node, where the tracer is on
 
     def __init__(self) -> None:
         self.stack: list[Frame] = []
@@ -107,17 +107,6 @@ class Run:
         except Exception as error:
             self.fail(error)
         return None
-
-    def in_hook(self, thread: Thread, action: Callable[..., Any], *args: Any) -> Any:
-        """`guarded`, for a hook on a node, which runs while the tracer is on."""
-        if not SWITCHING_IS_CHEAP:
-            return self.guarded(thread, action, *args)
-        traced_by = sys.gettrace()
-        try:
-            sys.settrace(None)
-            return self.guarded(thread, action, *args)
-        finally:
-            sys.settrace(traced_by)
 
     def fail(self, error: Exception) -> None:
         """Take in a fault of our own. The user's run goes on, unwatched."""

@@ -50,12 +50,14 @@ class AssignedName(NamedTuple):
 
     @property
     def needs_call(self) -> bool:
-        """Whether it takes a torch op or a Python call for the statement to matter.
+        """Whether the statement can matter only if it makes a call that the tracer hears of.
 
         Without one, a variable can only become a second name for something, which is no fault.
         """
         value = self.assignment and self.assignment.value
-        if value is None or isinstance(value, _COMPUTED):
+        if value is None:
+            return False  # a library may rearrange a module with no op
+        if isinstance(value, _COMPUTED):
             return True
         return not (self.path.links or any(bare_paths(value)))
 

@@ -1,0 +1,246 @@
+"""From Python 3.12: events through `sys.monitoring`, beside any debugger or coverage tool.
+
+Its events are for the whole process, so one `_Monitor` serves every thread and every run. Only the
+user's code and the landmarks are instrumented. Any other function is reported once, and then runs
+at full speed.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from sys import _getframe, gettrace
+from threading import get_ident
+from types import CodeType, FrameType
+from typing import Any
+
+from ....compat.debugger import is_at_prompt
+from ....compat.frames import THREAD_CODE, span_at
+from ....compat.modes import hide_from_compiler
+from ...state.ops import Args, Kwargs
+from ...state.run import Run, Thread
+from ..mode import LOOKS, UNEVENTFUL, WatchMode
+from ..tracer import Codes, EnterLandmark, OnEvent, TracedFrame, Tracer
+
+assert sys.version_info >= (3, 12)
+
+monitoring = sys.monitoring
+_EVENTS, _DISABLE = monitoring.events, monitoring.DISABLE
+_EVERYWHERE = _EVENTS.PY_START | _EVENTS.PY_RESUME | _EVENTS.PY_THROW | _EVENTS.PY_UNWIND
+_OF_LANDMARKS = _EVENTS.PY_RETURN | _EVENTS.PY_YIELD
+_OF_USERS = _OF_LANDMARKS | _EVENTS.LINE | _EVENTS.JUMP
+_TOOL_IDS = (4, 3, 5, 2)  # the first two are set aside for nobody; a debugger's is never taken
+_AT_PROMPT = "What was run at a debugger's prompt was not checked."
+
+BeginThread = Callable[[FrameType], Tracer | None]
+
+
+class _Monitor:
+    """Our one tool. It is registered while any thread is watched."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.tracers: dict[int, MonitoringTracer] = {}  # by thread
+        self.followers: dict[FrameType, OnEvent] = {}  # what `f_trace` is to `sys.settrace`
+        self.on_new_thread: list[BeginThread] = []
+        self._tool: int | None = None
+        self._instrumented: dict[int, tuple[CodeType, int]] = {}  # with its events, by its id
+        self._turning_jumps: set[tuple[int, int]] = set()  # by the code's id, and the offset
+        self._callbacks: dict[int, Any] = {
+            _EVENTS.PY_START: self.on_start,
+            _EVENTS.PY_RESUME: self.on_start,
+            _EVENTS.PY_THROW: self.on_throw,
+            _EVENTS.LINE: self.on_line,
+            _EVENTS.JUMP: self.on_jump,
+            _EVENTS.PY_RETURN: self.on_return,
+            _EVENTS.PY_YIELD: self.on_return,
+            _EVENTS.PY_UNWIND: self.on_unwind,
+        }
+
+    def register(self) -> int:
+        """Our tool's id. Raises `RuntimeError` if other tools have all of them."""
+        with self.lock:
+            if self._tool is None:
+                tool = next((n for n in _TOOL_IDS if monitoring.get_tool(n) is None), None)
+                if tool is None:
+                    raise RuntimeError("cannot watch: other tools use all of sys.monitoring's ids")
+                monitoring.use_tool_id(tool, "inplace_magic")
+                self._tool = tool
+                for event, callback in self._callbacks.items():
+                    hide_from_compiler(callback.__code__)
+                    monitoring.register_callback(tool, event, callback)
+                monitoring.set_events(tool, _EVERYWHERE)
+            return self._tool
+
+    def unregister_if_idle(self) -> None:
+        with self.lock:
+            if self._tool is None or self.tracers or self.on_new_thread:
+                return
+            tool, self._tool = self._tool, None
+            monitoring.set_events(tool, 0)
+            for code, _ in self._instrumented.values():
+                monitoring.set_local_events(tool, code, 0)
+            for event in self._callbacks:
+                monitoring.register_callback(tool, event, None)
+            monitoring.free_tool_id(tool)
+            self._instrumented.clear()
+            self._turning_jumps.clear()
+            self.followers.clear()
+
+    def follow(self, native: FrameType, on_event: OnEvent) -> None:
+        self.followers[native] = on_event
+        code = native.f_code
+        is_users = type(getattr(on_event, "__self__", None)) is TracedFrame
+        events = _OF_USERS if is_users else _OF_LANDMARKS
+        known = self._instrumented.get(id(code))
+        if known is None or known[1] < events:
+            self._instrumented[id(code)] = code, events
+            monitoring.set_local_events(self.register(), code, events)
+
+    def on_start(self, code: CodeType, offset: int) -> Any:
+        native, tracer = _getframe(1), self.tracers.get(get_ident())
+        if tracer is not None and not tracer.is_looking_away:
+            if (on_event := tracer.on_call(native, "call", None)) is not None:
+                self.follow(native, on_event)
+                return None
+        if code is THREAD_CODE:
+            if self.on_new_thread:
+                self.on_new_thread[-1](native)
+            return None
+        return None if self._is_wanted(native) else _DISABLE
+
+    def _is_wanted(self, native: FrameType) -> bool:
+        """Whether any run, on any thread, needs to hear of the calls of a frame's code."""
+        try:
+            tracers = list(self.tracers.values())
+            return any(t.run.is_active and t.codes.would_follow(native) for t in tracers)
+        except RecursionError:
+            return True
+
+    def on_throw(self, code: CodeType, offset: int, error: BaseException) -> None:
+        native, tracer = _getframe(1), self.tracers.get(get_ident())
+        if tracer is not None and not tracer.is_looking_away:
+            if (on_event := tracer.on_call(native, "call", None)) is not None:
+                self.follow(native, on_event)
+
+    def on_line(self, code: CodeType, lineno: int) -> Any:
+        native = _getframe(1)
+        if (on_event := self.followers.get(native)) is not None:
+            return on_event(native, "line", lineno)
+        return None if self._is_wanted(native) else _DISABLE
+
+    def on_jump(self, code: CodeType, offset: int, destination: int) -> Any:
+        """Report the next turn of a loop that is all on one line, and so begins no new line."""
+        if destination > offset:
+            return _DISABLE
+        native = _getframe(1)
+        frame = getattr(self.followers.get(native), "__self__", None)
+        if type(frame) is not TracedFrame:
+            return None
+        if (id(code), offset) not in self._turning_jumps:
+            stays = span_at(code, offset)[0] == span_at(code, destination)[0]
+            if not (stays and frame.statement.is_one_line_loop):
+                return _DISABLE
+            self._turning_jumps.add((id(code), offset))
+        return frame.on_event(native, "line", frame.site.lineno)
+
+    def on_return(self, code: CodeType, offset: int, result: Any) -> None:
+        native = _getframe(1)
+        if (on_event := self.followers.pop(native, None)) is not None:
+            on_event(native, "return", result)
+
+    def on_unwind(self, code: CodeType, offset: int, error: BaseException) -> None:
+        native = _getframe(1)
+        if (on_event := self.followers.pop(native, None)) is not None:
+            on_event(native, "exception", (type(error), error, None))
+            on_event(native, "return", None)
+        elif isinstance(error, KeyboardInterrupt) and (tracer := self.tracers.get(get_ident())):
+            tracer.leave_ended(native.f_back)  # it may have landed in the middle of our callback
+
+
+_monitor = _Monitor()
+
+
+class MonitoringTracer(Tracer):
+    def __init__(self, run: Run, thread: Thread, codes: Codes, enter: EnterLandmark) -> None:
+        super().__init__(run, thread, codes, enter)
+        self.is_looking_away = False
+        thread.in_hook = self.guarded
+
+    def take_over(self) -> MonitoringTracer | None:
+        with _monitor.lock:
+            _monitor.register()
+            displaced = _monitor.tracers.get(get_ident())
+            is_new_run = all(tracer.run is not self.run for tracer in _monitor.tracers.values())
+            _monitor.tracers[get_ident()] = self
+            if is_new_run:  # what was library code to the last run may be included in this one
+                monitoring.restart_events()
+        return displaced
+
+    def hand_back(self, displaced: MonitoringTracer | None) -> None:
+        with _monitor.lock:
+            if displaced is None:
+                _monitor.tracers.pop(get_ident(), None)
+                _monitor.unregister_if_idle()
+            else:
+                _monitor.tracers[get_ident()] = displaced
+            if _monitor.tracers and (displaced is not None or self.thread is self.run.threads[0]):
+                monitoring.restart_events()  # for an outer run, or for threads that go on
+
+    def follow(self, native: FrameType, on_event: OnEvent | None) -> None:
+        if on_event is None:
+            _monitor.followers.pop(native, None)
+        else:
+            _monitor.follow(native, on_event)
+
+    def follower_of(self, native: FrameType) -> OnEvent | None:
+        return _monitor.followers.get(native) if isinstance(native, FrameType) else None
+
+    def look_away(self) -> None:
+        self.is_looking_away = True
+
+    def look_again(self) -> None:
+        self.is_looking_away = False
+
+
+class MonitoringMode(WatchMode):
+    def __torch_function__(
+        self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        if func in UNEVENTFUL:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        native = _getframe(1)
+        may_be_debugged = gettrace() or monitoring.get_tool(monitoring.DEBUGGER_ID)
+        if may_be_debugged and self._is_at_prompt(native):
+            if func not in LOOKS:
+                self.tracer.run.gap(_AT_PROMPT)
+        elif self.is_on_own_thread():
+            return self.run_call(func, args, kwargs or {}, native)
+        return self.relay_from(native)(func, args, kwargs or {})
+
+    def _is_at_prompt(self, native: FrameType) -> bool:
+        """Whether a debugger makes this call. Python reports no frame or line while one does."""
+        stack = self.tracer.thread.stack
+        return bool(stack) and is_at_prompt(native, below=stack[-1].native)
+
+
+def follow_new_threads(begin: BeginThread) -> Callable[[], None]:
+    """Have each new thread call `begin` with its outermost frame. Returns the way to end that."""
+    _monitor.register()
+    _monitor.on_new_thread.append(begin)
+
+    def remove() -> None:
+        if begin in _monitor.on_new_thread:
+            _monitor.on_new_thread.remove(begin)
+        _monitor.unregister_if_idle()
+
+    return remove
+
+
+def forget_other_threads() -> None:
+    """Drop what a fork has inherited from threads that it does not have."""
+    _monitor.lock = threading.RLock()
+    _monitor.tracers.clear()
+    _monitor.on_new_thread.clear()
+    _monitor.unregister_if_idle()

@@ -1,0 +1,185 @@
+"""Python 3.11: events through `sys.settrace`, and all that comes of a thread having only one.
+
+A debugger or coverage's trace function is set aside while we watch. One that is set meanwhile
+displaces ours, and Python unsets a trace function that raised. So each torch call checks that ours
+is still there. It also switches tracing off until it returns, since traced code runs slowly.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from sys import _getframe, gettrace
+from types import FrameType
+from typing import Any
+
+from ....compat.debugger import settrace
+from ....compat.frames import running_frames
+from ....compat.landmarks import Landmark, LandmarkEntry
+from ...program.frames import UserFunction
+from ...state.ops import Args, Kwargs
+from ...state.run import Run, Thread
+from ..mode import DISPLACED, LOOKS, UNEVENTFUL, WatchMode
+from ..tracer import Codes, EnterLandmark, Leave, OnEvent, TracedFrame, Tracer
+
+_DEBUGGER = Landmark.DEBUGGER
+
+
+class SetTraceTracer(Tracer):
+    def __init__(self, run: Run, thread: Thread, codes: Codes, enter: EnterLandmark) -> None:
+        def enter_or_give_way(entry: LandmarkEntry, native: FrameType) -> Leave | None:
+            if entry.mark is _DEBUGGER:
+                self._await_debuggers_leaving()
+                return None
+            return enter(entry, native)
+
+        super().__init__(run, thread, codes, enter_or_give_way)
+        self.function = self.on_call
+        thread.in_hook = self._untraced
+
+    def take_over(self) -> Any:
+        displaced = gettrace()
+        settrace(self.function)
+        return displaced
+
+    def hand_back(self, displaced: Any) -> None:
+        settrace(displaced)
+
+    def follow(self, native: FrameType, on_event: OnEvent | None) -> None:
+        native.f_trace = on_event
+
+    def follower_of(self, native: FrameType) -> OnEvent | None:
+        return native.f_trace
+
+    def look_away(self) -> None:
+        # `getattr(frame, "call", None)` is a trace function with no Python frame of its own,
+        # which dynamo would try to compile.
+        settrace(getattr)
+
+    def look_again(self) -> None:
+        settrace(self.function)
+
+    @property
+    def is_displaced(self) -> bool:
+        return gettrace() not in (self.function, getattr, None)
+
+    def call_on_return(self, native: FrameType, leave: Leave) -> OnEvent:
+        native.f_trace_lines = False
+        return Tracer.call_on_return(self, native, leave)
+
+    def _untraced(self, action: Callable[..., Any], *args: Any) -> Any:
+        traced_by = gettrace()
+        try:
+            settrace(None)
+            return self.guarded(action, *args)
+        finally:
+            settrace(traced_by)
+
+    def regain(self, innermost: FrameType) -> None:
+        """Put our trace function back if it is gone. Another's is left where it is."""
+        if not self.run.is_active:
+            return
+        if gettrace() is None:
+            self.guarded(self._catch_up, innermost)
+            settrace(self.function)
+        else:
+            self.run.gap(DISPLACED)
+
+    def _await_debuggers_leaving(self) -> None:
+        """Take tracing up again as soon as the debugger lets go.
+
+        `continue` takes the trace function away. A profile function hears of it at once.
+        """
+        was_displaced = False
+
+        def on_event(native: FrameType, event: str, arg: Any) -> None:
+            nonlocal was_displaced
+            if gettrace() is not None and self.run.is_active:
+                was_displaced |= self.is_displaced
+            elif was_displaced or not self.run.is_active:
+                sys.setprofile(None)
+                is_new = event == "call"
+                self.regain((native.f_back if is_new else None) or native)
+                if is_new and self.run.is_active:
+                    native.f_trace = self.on_call(native, event, arg)
+
+        if sys.getprofile() is None:
+            sys.setprofile(on_event)
+
+    def _catch_up(self, innermost: FrameType) -> None:
+        """Rebuild the stack after a time with no events: a debugger's, or after an overflow."""
+        self.leave_ended(innermost)
+        for native, on_event in self._landmarks.items():
+            native.f_trace = on_event
+        stack = self.thread.stack
+        known = [frame for frame in stack if isinstance(frame, TracedFrame)]
+        for frame in known:
+            frame.native.f_trace = frame.on_event
+            if frame is stack[-1] and frame.native.f_lineno != frame.site.lineno:
+                frame.on_event(frame.native, "line", None)
+        followed = {*self._older, *self._landmarks, *(frame.native for frame in known)}
+        for native in reversed(running_frames(innermost)):
+            role = None if native in followed else self.codes.role(native)
+            if isinstance(role, UserFunction):
+                self._join(native, role)
+            elif role is not None and role.mark is Landmark.MODULE_CALL:
+                native.f_trace = self.on_call(native, "call", None)
+            elif role is not None and not role.is_passing:
+                self.run.gap("Tracing was off as a part of torch began, so that was not checked.")
+
+
+class SetTraceMode(WatchMode):
+    tracer: SetTraceTracer
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        if func in UNEVENTFUL:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        traced_by = self.tracer.function
+        if gettrace() is not traced_by:
+            if func not in LOOKS and self.is_on_own_thread():
+                self.tracer.regain(_getframe(1))
+            if gettrace() is not traced_by:
+                return self.relay_from(_getframe(1))(func, args, kwargs or {})
+        try:
+            settrace(None)
+            return self.run_call(func, args, kwargs or {}, _getframe(1))
+        finally:
+            if gettrace() is None:
+                settrace(traced_by)
+
+    def before_frames(self) -> None:
+        settrace(self.tracer.function)
+
+
+class _NewThreadHook:
+    """A function for `threading.settrace`, which knows the one that it has displaced."""
+
+    def __init__(self, begin: Callable[[FrameType], Tracer | None]) -> None:
+        self.begin: Callable[[FrameType], Tracer | None] | None = begin
+        self.displaced: Any = threading.gettrace()
+
+    def __call__(self, native: FrameType, event: str, arg: Any) -> Any:
+        settrace(None)
+        tracer = self.begin(native.f_back) if self.begin and native.f_back else None
+        return tracer and tracer.on_call(native, event, arg)
+
+    def remove(self) -> None:
+        self.begin = None
+        hook: Any = threading.gettrace()
+        while isinstance(hook, _NewThreadHook) and hook.begin is None:
+            hook = hook.displaced
+        threading.settrace(hook)
+
+
+def follow_new_threads(begin: Callable[[FrameType], Tracer | None]) -> Callable[[], None]:
+    """Have each new thread call `begin` with its outermost frame. Returns the way to end that."""
+    hook = _NewThreadHook(begin)
+    threading.settrace(hook)
+    return hook.remove
+
+
+def forget_other_threads() -> None:
+    """Nothing to do after a fork: a trace function goes with its thread."""
