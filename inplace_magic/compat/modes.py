@@ -167,6 +167,11 @@ def in_autocast_block() -> bool:
     return torch.autocast_decrement_nesting() > 0
 
 
+def is_caching_weights() -> bool:
+    """Whether autocast or `parametrize.cached()` may hold a copy of a weight."""
+    return bool(parametrize._cache) or in_autocast_block()
+
+
 def cached_parametrizations() -> dict[tuple[int, str], Any]:
     """What `parametrize.cached()` holds, by the module's id and the tensor's name."""
     return parametrize._cache

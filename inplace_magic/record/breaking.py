@@ -14,6 +14,7 @@ from ..facts import Bypass
 from ..model import Location
 from .program.position import Position
 from .state.calls import Call, RawWrite, Target
+from .state.interests import SAVED, only_if
 from .state.ops import SHAPE_ONLY_WRITES
 from .state.run import Run
 from .state.saves import Save, live_saves
@@ -28,8 +29,9 @@ class Breaking:
         run.events.before_write.add(self._before_write)
         run.events.raw_write.add(self._after_raw_write)
 
+    @only_if(SAVED)
     def _before_write(self, call: Call, target: Target) -> None:
-        if target.memory is None or target.memory.saves is None:
+        if target.memory is None:
             return
         position = call.position
         saves = [

@@ -24,6 +24,7 @@ from ..model import Kind, Place
 from ..record.program.frames import Frame
 from ..record.program.paths import Found, Path, ValueKind, children, is_tensor
 from ..record.state.calls import Call, Target
+from ..record.state.interests import IN_CALL, KEPT, only_if
 from ..record.state.memory import ANY_KEY, HolderKey, Keeper, Memory
 from ..record.state.names import find, holder_of, mentions
 from ..record.state.run import Run
@@ -60,6 +61,7 @@ class AliasWriteRule(Rule):
         super().__init__(run)
         self._watched = run.shared(WatchedNames)
 
+    @only_if(KEPT | IN_CALL)
     def after_write(self, call: Call, target: Target) -> None:
         memory, thread = target.memory, self.run.thread
         if memory is None or call.op.sets or thread.function_depth:

@@ -24,6 +24,7 @@ from ..record.program.paths import GRAD, MISSING, Found, is_tensor
 from ..record.program.position import Position, function_name
 from ..record.program.syntax import running_part
 from ..record.state.calls import Call, Target, is_trainable_leaf
+from ..record.state.interests import IN_CALL, only_if
 from ..record.state.memory import HolderKey, Memory
 from ..record.state.names import find, holder_of
 from ..record.state.run import Run
@@ -70,15 +71,21 @@ class ArgumentWriteRule(Rule):
         super().__init__(run)
         self._watched = run.shared(WatchedNames)
 
+    @only_if(IN_CALL)
     def after_write(self, call: Call, target: Target) -> None:
         thread, memory = self.run.thread, target.memory
-        if (call.from_user and len(thread.stack) == 1) or memory is None or call.op.sets:
+        if memory is None or call.op.sets or thread.function_depth:
             return
-        if thread.function_depth or not is_by_user(call, target, thread):
+        made = _made_at(target, memory)
+        if not call.position.site.in_library and made > thread.stack[-1].first_clock:
+            return  # the innermost function has made it, so no caller has passed it
+        if not is_by_user(call, target, thread):
             return
         frames = [f for f in thread.stack[-2 * MAX_CALLERS :] if not f.code.is_comprehension]
         frames = frames[-MAX_CALLERS:]
         for frame, callee in zip(frames, [*frames[1:], None], strict=True):
+            if callee is not None and made > callee.first_clock:
+                continue
             if frame.statement.arguments and (name := _callee_name(frame, callee, call)):
                 for holder, found in _arguments_on(memory, frame, callee, name, call, target):
                     share = self._watched.by_holder.get(holder)
@@ -88,6 +95,19 @@ class ArgumentWriteRule(Rule):
                         )
                         share.array = None if is_tensor(found.value) else id(found.value)
                     self._watched.put(share, call, target)
+
+
+def _made_at(target: Target, memory: Memory) -> int:
+    """The clock when a watched op made the written memory, or 0 if we cannot tell."""
+    if memory.aliases or not memory.is_torchs:
+        return 0
+    if memory.origin is not None:
+        return 0 if memory.origin[0] == "requires_grad_" else memory.origin[1].clock
+    maker = target.node.parents[0] if target.node and target.node.parents else None
+    is_first_write = len(memory.recent) == 1 and target.version == 0
+    if maker and maker.position and is_first_write and target.tensor._base is None:
+        return maker.position.clock
+    return 0
 
 
 def _arguments_on(

@@ -23,6 +23,7 @@ from ..findings.wording import Card, Wording, quoted
 from ..model import Kind, Severity
 from ..record.state.calls import Backward, Call, RawWrite, Target
 from ..record.state.copies import has_changed
+from ..record.state.interests import SAVED, only_if
 from ..record.state.ops import SHAPE_ONLY_WRITES
 from ..record.state.saves import MAX_WRITES, Save
 from .common import harm
@@ -138,6 +139,7 @@ class SilentOverwrite(Overwrite):
 class SilentOverwriteRule(Rule):
     """Copies a saved tensor before a write that no version would show. Backward judges the change."""
 
+    @only_if(SAVED)
     def before_write(self, call: Call, target: Target) -> None:
         if not target.saves or call.op.name in SHAPE_ONLY_WRITES:
             return
@@ -161,6 +163,7 @@ class SilentOverwriteRule(Rule):
             if is_endangered:
                 self.run.copies.copy(save)
 
+    @only_if(SAVED)
     def after_write(self, call: Call, target: Target) -> None:
         for save in target.saves:
             if save.old is None or save.is_stale or len(save.unnoticed) >= MAX_WRITES:

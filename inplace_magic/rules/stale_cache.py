@@ -33,6 +33,7 @@ from ..record.program.frames import Frame
 from ..record.program.paths import resolve
 from ..record.program.position import Position
 from ..record.state.calls import Call, Target, is_trainable_leaf
+from ..record.state.interests import WHILE_CACHING, only_if
 from ..record.state.memory import Memory, PastWrite, memory_of
 from ..record.state.names import find
 from ..record.state.run import Run
@@ -177,8 +178,9 @@ class StaleCacheRule(Rule):
                         return block
         return None
 
+    @only_if(WHILE_CACHING)
     def after_write(self, call: Call, target: Target) -> None:
-        if target.node is not None or not (cached_parametrizations() or in_autocast_block()):
+        if target.node is not None:
             return
         tensor, memory = target.tensor, memory_of(target.tensor)
         is_weight = is_trainable_leaf(tensor) or (target.alias and target.alias.is_detached)

@@ -96,7 +96,7 @@ class _PassReader:
         self._graph = graph
         self._backward = backward
         self._log = log
-        self._thread, self._ident = run.thread, threading.get_ident()
+        self._thread = run.thread
         self._running: tuple[Node, LiveNode, _PendingRun] | None = None
         self._measured: list[_PendingRun] = []
         # Readings that the engine should hand on unchanged, by the input that they are going to.
@@ -113,8 +113,9 @@ class _PassReader:
 
     def _hook(self, action: Callable[..., None], *args: object) -> None:
         # An inner pass, or another thread's, can run the same leaf.
-        if threading.get_ident() == self._ident and self._thread.backwards[-1:] == [self._backward]:
-            self._thread.in_hook(action, *args)
+        thread = self._thread
+        if threading.get_ident() == thread.ident and thread.backwards[-1:] == [self._backward]:
+            thread.in_hook(action, *args)
 
     def disturb(self) -> None:
         """Stop trusting earlier readings of gradients.
@@ -233,6 +234,7 @@ class PassLog:
         self._room = MAX_NODES_OF_RUN
         self._late_faults: set[object] = set()
         run.events.backward_begins.add(self._begin)
+        run.events.before_inner_call.add(self._on_call)
         run.events.node_measured.add(self._on_measured)
         run.events.backward_ends.add(self._end)
 
@@ -240,7 +242,9 @@ class PassLog:
         run, clock = self._run, backward.position.clock
         if not run.limits.max_steps:
             return
-        suspects = [save for save in backward.saves if _is_suspect(save)]
+        suspects = backward.stale + [save for save in backward.saves if save.unnoticed]
+        if not (suspects or run.frame.is_kept):
+            return
         # Past the limit, a finding brings its step back. It cites the first round that went wrong.
         faults = {(backward.position.site, s.position and s.position.site) for s in suspects}
         is_new_fault = not faults <= self._late_faults
@@ -256,7 +260,6 @@ class PassLog:
             run, self._graph, backward, self._visits[clock]
         )
         current.follow(chosen)
-        run.events.before_call.add(self._on_call)
 
     def _on_call(self, call: Call) -> None:
         for current in self._open.values():
@@ -270,8 +273,6 @@ class PassLog:
     def _end(self, backward: Backward) -> None:
         if backward in self._open:
             self._open.pop(backward).end()
-            if not self._open:
-                self._run.events.before_call.discard(self._on_call)
 
     def add_to(self, steps: list[Step]) -> None:
         self._open.clear()

@@ -30,8 +30,9 @@ from ..record.state.calls import Backward, Call, Target
 from ..record.state.memory import Memory, memory_of
 from ..record.state.names import Name, Named, find, is_users_name, lookup
 from ..record.state.ops import NOT_WRITES
-from ..record.state.run import Run, Thread
+from ..record.state.run import Run
 from ..record.state.snapshots import UNKNOWN_HISTORY, state_of
+from ..record.state.thread import Thread
 from .graph import GraphLog
 
 BULK_CHANGES = 8  # in a loop, a step with more counts against the limit once for each
@@ -74,7 +75,6 @@ class StepLog:
         events = run.events
         events.statement_begins.add(self._on_statement)
         events.site_found.add(self._on_site_found)
-        events.before_write.add(self._before_write)
         events.call_failed.add(self._cancel_writes)
         events.backward_begins.add(self._before_backward)
 
@@ -118,6 +118,7 @@ class StepLog:
         frame.at_end.append(lambda _: self._end(current))
         self._run.events.attribute_set.add(self._before_setting)
         self._run.events.after_call.add(self._after_call)
+        self._run.events.before_write.add(self._before_write)
         for path in statement.stores:
             self._watch_store(current, path)
         for path in statement.methods:
@@ -273,6 +274,7 @@ class StepLog:
         if not any(self._open.values()):
             self._run.events.attribute_set.discard(self._before_setting)
             self._run.events.after_call.discard(self._after_call)
+            self._run.events.before_write.discard(self._before_write)
         self._add_unseen_writes(current)
         for name, before in current.before.items():
             tensor = present[name] if name in present else lookup(name)

@@ -13,7 +13,7 @@ from ...compat.tensors import is_protected_view, layers, unbatched, version_of
 from ..state.calls import Call, Target
 from ..state.failures import Failure
 from ..state.memory import Memory, memory_of
-from ..state.ops import substitute, tensors_in
+from ..state.ops import may_name_a_target, substitute, tensors_in
 from ..state.run import Run
 from ..state.saves import LiveNode
 from .captured import Captured
@@ -38,21 +38,23 @@ class Calls:
 
     def before(self, call: Call) -> None:
         """The mode leaves this out for a call that it would do nothing for."""
-        op = call.op
-        if self._run.thread.waiting:
-            self._run.thread.catch_up()
-        if not (op.may_write or "out" in call.kwargs or "inplace" in call.kwargs):
-            self._events.before_call.emit(call)
-            return
-        self._prepare(call)
-        if op.sets:
-            self._before_setting(call, call.args[0], op.sets)
-        if written := op.targets(call.args, call.kwargs):
-            self._writes.begin(call, written)
-        elif op.is_composite:
-            call.versions = [version_of(tensor) for tensor in call.inputs]
+        op, kwargs, thread = call.op, call.kwargs, self._run.thread
+        if thread.waiting:
+            thread.catch_up()
+        if op.may_write or (kwargs and may_name_a_target(kwargs)):
+            is_usual = call.first_number == thread.next_number and self._recording.used_tensors
+            if not is_usual or in_transform():
+                self._prepare(call)
+            if op.sets:
+                self._before_setting(call, call.args[0], op.sets)
+            if written := op.targets(call.args, call.kwargs):
+                self._writes.begin(call, written)
+            elif op.is_composite:
+                call.versions = [version_of(tensor) for tensor in call.inputs]
         if self._events.before_call:
             self._events.before_call.emit(call)
+        if thread.backwards:
+            self._events.before_inner_call.emit(call)
 
     def _prepare(self, call: Call) -> None:
         if call.first_number > self._run.thread.next_number:
@@ -108,9 +110,10 @@ class Calls:
             self.captured.by_hook(call)
         if self._events.after_call:
             self._events.after_call.emit(call)
+        if thread.backwards:
+            self._events.after_inner_call.emit(call)
         if targets:
-            for target in targets:
-                self._writes.finish(call, target)
+            self._writes.finish(call)
         elif call.is_dropped:
             self._events.result_dropped.emit(call)
         elif op.name == "__getitem__" and len(outputs) == 1 and outputs[0]._base is None:

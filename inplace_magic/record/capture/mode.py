@@ -19,7 +19,7 @@ from ...compat.modes import DISPATCHER_CODE, hidden_from_modes, insert_mode, rem
 from ..program.position import LibraryLine
 from ..program.user_code import RELAY_NAME, is_library_file
 from ..state.calls import Call
-from ..state.ops import METADATA, Args, Kwargs, Op, describe
+from ..state.ops import METADATA, Args, Kwargs, Op, describe, may_name_a_target
 from .calls import Calls
 from .tracer import Leave, Tracer
 
@@ -76,7 +76,6 @@ class WatchMode(TorchFunctionMode):
         self.tracer = tracer
         self._run = tracer.run
         self._thread = tracer.thread
-        self._ident = threading.get_ident()
         self._calls = calls
         self._before_call = tracer.run.events.before_call
         self.callers: dict[int, _Caller] = {}  # by code and instruction
@@ -109,7 +108,8 @@ class WatchMode(TorchFunctionMode):
                     else:
                         library = self._library_line(native) if is_thin else library
                         call = Call(op, func, args, kwargs, frame.position(library), False)
-                    if op.may_write or kwargs or thread.waiting or self._before_call:
+                    is_awaited = thread.waiting or thread.backwards or self._before_call
+                    if op.may_write or is_awaited or (kwargs and may_name_a_target(kwargs)):
                         with run.lock, hidden_from_modes():
                             if run.thread is not thread:
                                 run.switch_to(thread)
@@ -157,7 +157,7 @@ class WatchMode(TorchFunctionMode):
 
     def is_on_own_thread(self) -> bool:
         """False, and a gap, where the engine has taken the mode along to a device's thread."""
-        if threading.get_ident() == self._ident:
+        if threading.get_ident() == self._thread.ident:
             return True
         if self._run.is_active:
             self._run.gap("Backward ran on a device's thread, so writes in it were not checked.")

@@ -31,7 +31,7 @@ from ..state.blocks import CheckpointBlock
 from ..state.calls import Call
 from ..state.dry_run import dry_run
 from ..state.memory import memory_of
-from ..state.run import Run, Thread, Unseen
+from ..state.run import Run
 from ..state.saves import (
     METADATA_KEY,
     LiveNode,
@@ -40,6 +40,7 @@ from ..state.saves import (
     sparse_values_save,
     unchecked_save,
 )
+from ..state.thread import Thread, Unseen
 
 _NORMS = frozenset(("batch_norm", "instance_norm", "layer_norm", "group_norm"))
 _MAY_BE_OUT_OF_REACH = frozenset(("other", *NORM_STATISTICS_SLOTS))

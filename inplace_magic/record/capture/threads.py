@@ -14,7 +14,8 @@ from ...compat.frames import thread_of
 from ...compat.landmarks import Landmark, LandmarkEntry
 from ...compat.modes import active_modes, allow_backward_threads, insert_mode, remove_mode
 from ..program.frames import Frame
-from ..state.run import Run, Thread
+from ..state.run import Run
+from ..state.thread import Thread
 from .adapters import Adapter, Mode, follow_new_threads, forget_other_threads
 from .calls import Calls
 from .mode import DISPLACED

@@ -17,7 +17,8 @@ from ...compat.landmarks import Landmark, LandmarkEntry, landmark, stands_in_for
 from ...compat.resizing import keep_resize_unbound
 from ..program.frames import CallPath, Frame, Namespace, UserFunction
 from ..program.position import Site, Trigger
-from ..state.run import Run, Thread
+from ..state.run import Run
+from ..state.thread import Thread
 
 Leave = Callable[[Any, BaseException | None], None]
 EnterLandmark = Callable[[LandmarkEntry, FrameType], Leave | None]
@@ -114,6 +115,7 @@ class TracedFrame(Frame):
             if statement.is_loop:
                 depth = statement.loop_depth - 1
                 self.turns[depth] = turn = self.turns[depth] + 1 if comes_back else 1
+                self.counted_loops = -1
                 if not turn & 63 and self.tracer.run.events.heartbeat:
                     self.tracer.guarded(self.tracer.run.events.heartbeat.emit)
             elif comes_back if statement.is_with else self.code.is_class_body:

@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from torch import Tensor, is_grad_enabled
 
+from ...compat.modes import is_caching_weights
 from ...compat.tensors import is_wrapped, sparse_parts, version_of
 from ...facts import Bypass
 from ..state.calls import Call, Target
-from ..state.memory import memory_of, region_of
+from ..state.interests import (
+    COLLECTIVE,
+    EVERY_WRITE,
+    FIRST,
+    FROM_HISTORY,
+    IN_CALL,
+    KEPT,
+    RECORDED,
+    SAVED,
+    WHILE_CACHING,
+)
+from ..state.memory import RECENT_WRITES, memory_of, region_of
 from ..state.run import Run
 from ..state.saves import add_save, live_saves, may_be_saved, saves_overlapping
 from ..state.snapshots import state_of
@@ -28,10 +40,13 @@ class Writes:
         for tensor in tensors:
             targets.append(self._target(call, tensor))
         if call.op.bypass or targets[0].alias or not is_grad_enabled():
-            self._nodes.read_histories(call.inputs)  # no new node will lead to them
+            for source in call.inputs:  # no new node will lead to their histories
+                if source.requires_grad:
+                    self._nodes.read_history(source)
         for target in targets:
-            if target.memory is not None:
-                for handler in self._before_write:
+            if (memory := target.memory) is not None:
+                mask = EVERY_WRITE | SAVED if memory.saves is not None else EVERY_WRITE
+                for handler in self._before_write[mask]:
                     handler(call, target)
 
     def _target(self, call: Call, tensor: Tensor) -> Target:
@@ -79,22 +94,55 @@ class Writes:
             target.saves = saves_overlapping(memory, region_of(tensor))
         call.targets = [*call.targets, target]
 
-    def finish(self, call: Call, target: Target) -> None:
-        if target.is_scratch and target.node is None:
-            return
-        name, memory = call.op.name, target.memory
-        # Backward adds to `.grad` with no op, so only some of those writes could be counted.
-        if name == "backward" or (name == "__setitem__" and _writes_itself_back(call, target)):
-            target.is_echo = True
-        else:
-            self._run.recording.writes += 1
-        if memory is None:
-            return
-        memory.note_write((call.position, name, target.version, version_of(target.tensor)))
-        if call.op.sets:
-            _move_saves(target)
-        for handler in self._after_write:
-            handler(call, target)
+    def finish(self, call: Call) -> None:
+        """Log each write of a call that has returned, and tell the rules that it concerns."""
+        op, position = call.op, call.position
+        of_call = EVERY_WRITE | COLLECTIVE if op.is_collective else EVERY_WRITE
+        if op.sets:
+            of_call |= FIRST
+        is_in_call = not call.from_user or len(self._run.thread.stack) > 1
+        if is_in_call and (not position.site.in_library or call.in_inplace_module):
+            of_call |= IN_CALL
+        if_unrecorded = None
+        for target in call.targets:
+            memory, node = target.memory, target.node
+            if target.is_scratch and node is None:
+                continue
+            # Backward adds to `.grad` with no op, so only some of those writes could be counted.
+            name = op.name
+            if name == "backward" or (name == "__setitem__" and _writes_itself_back(call, target)):
+                target.is_echo = True
+            else:
+                self._run.recording.writes += 1
+            if memory is None:
+                continue
+            write = position, name, target.version, version_of(target.tensor)
+            recent = memory.recent
+            memory.recent = (*recent[1 - RECENT_WRITES :], write)
+            if op.sets:
+                _move_saves(target)
+            mask = of_call if len(recent) > 1 else of_call | FIRST
+            if memory.saves is not None or target.saves:
+                mask |= SAVED
+            if memory.keepers:
+                mask |= KEPT
+            if node is not None:
+                mask |= RECORDED | IN_CALL if is_in_call else RECORDED
+            if node is None or target.alias is not None:
+                if if_unrecorded is None:
+                    if_unrecorded = _interest_if_unrecorded(call)
+                mask |= if_unrecorded
+            for handler in self._after_write[mask]:
+                handler(call, target)
+
+
+def _interest_if_unrecorded(call: Call) -> int:
+    mask = WHILE_CACHING if is_caching_weights() else 0
+    only = call.targets[0].tensor if len(call.targets) == 1 else None
+    for source in call.inputs:
+        if source is not only and source.requires_grad:
+            return mask | FROM_HISTORY
+    return mask
 
 
 def _move_saves(target: Target) -> None:

@@ -21,36 +21,44 @@ from .visit import Visit
 
 
 class Measuring:
-    """Gives each backward a `RightPass`, and hands it the events that concern it."""
+    """Gives a backward a `RightPass` once it needs one, and hands it the events that concern it."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._passes: dict[Backward, tuple[RightPass, LateReads]] = {}
         run.events.backward_begins.add(self._begin)
+        run.events.before_inner_call.add(self._before_call)
+        run.events.after_inner_call.add(self._after_call)
         run.events.save_copied.add(self._on_copy)
         run.events.gradient_overwritten.add(self._on_gradient_write)
         run.events.recomputed.add(self._on_recomputed)
         run.events.backward_returns.add(self._finish)
 
+    def _of(self, backward: Backward) -> tuple[RightPass, LateReads]:
+        if backward not in self._passes:
+            self._passes[backward] = RightPass(self._run, backward), LateReads(self._run, backward)
+        return self._passes[backward]
+
     def _begin(self, backward: Backward) -> None:
-        right_pass = RightPass(self._run, backward)
-        self._passes[backward] = right_pass, LateReads(self._run, backward)
-        self._run.events.before_call.add(self._before_call)
-        self._run.events.after_call.add(self._after_call)
         copied = {save for save in backward.saves if save.old is not None}
+        if not (copied or self._run.has_users_functions):
+            return
+        right_pass, _ = self._of(backward)
         if any(save.unnoticed for save in copied):
             right_pass.carry(is_late=False)
-        elif copied or self._run.has_users_functions:
+        else:
             right_pass.follow({live for live in backward.executed if _is_suspect(live, copied)})
 
     def _on_copy(self, save: Save) -> None:
-        for backward, (right_pass, _) in self._passes.items():
-            if not right_pass.is_carrying:
-                right_pass.follow({live for live in backward.executed if save in live.saves})
+        for thread in self._run.threads:
+            for backward in thread.backwards:
+                right_pass, _ = self._of(backward)
+                if not right_pass.is_carrying:
+                    right_pass.follow({live for live in backward.executed if save in live.saves})
 
     def _current(self) -> tuple[RightPass, LateReads] | None:
         backwards = self._run.thread.backwards
-        return self._passes.get(backwards[-1]) if backwards else None
+        return self._of(backwards[-1]) if backwards else None
 
     def _running_visit(self) -> Visit | None:
         current, node = self._current(), running_node()
@@ -89,11 +97,10 @@ class Measuring:
             current[0].overwritten(write, receiver, index, before, now)
 
     def _finish(self, backward: Backward, result: Any) -> None:
-        right_pass, _ = self._passes.pop(backward)
-        if not self._passes:
-            self._run.events.before_call.discard(self._before_call)
-            self._run.events.after_call.discard(self._after_call)
-        right_pass.finish(result)
+        if backward in self._passes or backward.error is not None:
+            right_pass, _ = self._of(backward)
+            del self._passes[backward]
+            right_pass.finish(result)
 
 
 def _is_suspect(live: LiveNode, copied: set[Save]) -> bool:

@@ -41,7 +41,7 @@ class RightPass:
     def __init__(self, run: Run, backward: Backward) -> None:
         self._run = run
         self._backward = backward
-        self._thread, self._ident = run.thread, threading.get_ident()
+        self._thread = next((t for t in run.threads if backward in t.backwards), run.thread)
         self._causes = Causes()
         self._arrivals: dict[LiveNode, dict[int, Arrival]] = defaultdict(dict)
         self._followed: set[LiveNode] = set()
@@ -84,7 +84,7 @@ class RightPass:
 
     def _hook(self, action: Callable[..., None], node: Node, live: LiveNode, *grads: Grads) -> None:
         # An inner pass, or another thread's, can run the same leaf.
-        is_ours = live.leaf is None or threading.get_ident() == self._ident
+        is_ours = live.leaf is None or threading.get_ident() == self._thread.ident
         if is_ours and self._thread.backwards[-1:] == [self._backward]:
             self._thread.in_hook(action, node, live, *grads)
 

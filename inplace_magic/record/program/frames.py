@@ -113,6 +113,7 @@ class Frame:
         "at_end",
         "clock",
         "code",
+        "counted_loops",
         "depth",
         "first_clock",
         "globals",
@@ -138,6 +139,7 @@ class Frame:
         self.turns = [0] * MAX_LOOP_DEPTH  # of each enclosing loop; 0 where we came in late
         self.clock = 0
         self.iterations: tuple[int, ...] = ()
+        self.counted_loops = -1  # how many of its own are in `iterations`, or -1 after a turn
         self.first_clock = next_clock()
         self.at_end: list[Callable[[Frame], None]] = []  # run last first, as the statement ends
         self.depth: int = 0 if parent is None else parent.depth + (not code.is_comprehension)
@@ -182,10 +184,10 @@ class Frame:
                 frame.settle()
             parent = self.parent
         site = self.site
-        own = (*self.turns[: site.statement.loop_depth],)
-        if 0 in own:
-            own = (*filter(None, own),)
-        self.iterations = own if parent is None else parent.iterations + own
+        if (loops := site.statement.loop_depth) != self.counted_loops:
+            own = (*filter(None, self.turns[:loops]),) if loops else ()
+            self.iterations = own if parent is None else parent.iterations + own
+            self.counted_loops = loops
         is_part = parent is not None and self.code.is_comprehension
         self.clock = site.last_clock = parent.clock if parent and is_part else next_clock()
 

@@ -27,33 +27,57 @@ SPELLINGS = {"__setitem__": "[...] =", "data=": ".data ="}
 class Target:
     """One tensor that a call writes."""
 
-    # Class-level defaults keep the common case cheap to make.
-    alias: Alias | None = None  # how it came to be on its memory
-    saves: list[Save] | tuple[()] = ()  # those whose values the write may reach
-    node: LiveNode | None = None  # set if autograd recorded the write
-    shown: GraphNode | None = None
-    before: TensorState | None = None
-    names: list[Named] | None = None
-    name: str | None = None
-    evidence: Write | None = None
-    is_scratch = False  # a library is filling a tensor that it has just made
-    is_echo = False  # it adds to `.grad`, or is the second half of `x[i] += 1`
+    __slots__ = (
+        "alias",
+        "before",
+        "evidence",
+        "is_echo",
+        "is_scratch",
+        "memory",
+        "name",
+        "names",
+        "node",
+        "saves",
+        "shown",
+        "tensor",
+        "version",
+    )
 
     def __init__(self, tensor: Tensor, memory: Memory | None, version: int | None) -> None:
         self.tensor = tensor
         self.memory = memory
         self.version = version  # before the write
+        self.alias: Alias | None = None  # how it came to be on its memory
+        self.saves: list[Save] | tuple[()] = ()  # those whose values the write may reach
+        self.node: LiveNode | None = None  # set if autograd recorded the write
+        self.shown: GraphNode | None = None
+        self.before: TensorState | None = None
+        self.names: list[Named] | None = None
+        self.name: str | None = None
+        self.evidence: Write | None = None
+        self.is_scratch = False  # a library is filling a tensor that it has just made
+        self.is_echo = False  # it adds to `.grad`, or is the second half of `x[i] += 1`
 
 
 @final
 class Call:
-    targets: list[Target] | tuple[()] = ()
-    outputs: list[Tensor] | tuple[()] = ()
-    needed_grad: tuple[bool, ...] = ()  # of each input, before a write
-    versions: list[int | None] | None = None  # of each input, if it may write any of them
-    result: Any = None
-    is_dropped = False  # the user's line throws its result away
-    node: LiveNode | None = None  # the new history of the first output that has one
+    __slots__ = (
+        "_inputs",
+        "args",
+        "first_number",
+        "from_user",
+        "func",
+        "is_dropped",
+        "kwargs",
+        "needed_grad",
+        "node",
+        "op",
+        "outputs",
+        "position",
+        "result",
+        "targets",
+        "versions",
+    )
 
     def __init__(
         self, op: Op, func: Any, args: Args, kwargs: Kwargs, position: Position, from_user: bool
@@ -65,8 +89,14 @@ class Call:
         self.position = position
         self.from_user = from_user  # the user's line called it, and not a library
         self.first_number: int = sequence_nr()
-
-    _inputs: list[Tensor] | None = None
+        self.targets: list[Target] | tuple[()] = ()
+        self.outputs: list[Tensor] | tuple[()] = ()
+        self.needed_grad: tuple[bool, ...] = ()  # of each input, before a write
+        self.versions: list[int | None] | None = None  # of each input, if it may write any of them
+        self.result: Any = None
+        self.is_dropped = False  # the user's line throws its result away
+        self.node: LiveNode | None = None  # the new history of the first output that has one
+        self._inputs: list[Tensor] | None = None
 
     @property
     def results(self) -> tuple[Tensor, ...]:
@@ -174,6 +204,7 @@ class Backward:
         # Each overwrite that has spoilt a wanted gradient. Naming those takes time, hence a call.
         self.harms: dict[object, Callable[[], Harm]] = {}
         self.saves: list[Save] = []  # of the executed nodes
+        self.stale: list[Save] = []  # those of them that were stale as it began
         self.handles: list[Any] = []  # of our hooks on its nodes, which go when it ends
 
     @property

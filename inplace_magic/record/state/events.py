@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ...facts import Write
 from ..program.frames import Frame
-from .calls import Backward, Call, Measured, RawWrite, Target
+from .calls import Backward, Call, Measured, RawWrite
+from .interests import WriteEvent
 from .memory import Alias, Memory
 from .saves import LiveNode, Save
 
@@ -48,6 +49,8 @@ class Events:
 
         self.before_call: Event[[Call]] = Event()
         self.after_call: Event[[Call]] = Event()  # before its `after_write`s
+        self.before_inner_call: Event[[Call]] = Event()  # one that is made during a backward
+        self.after_inner_call: Event[[Call]] = Event()
         self.result_dropped: Event[[Call]] = Event()  # by the user's line, and it wrote nothing
         self.gathered: Event[[Call]] = Event()  # an index has given a copy
         self.call_failed: Event[[Call, BaseException]] = Event()
@@ -56,8 +59,8 @@ class Events:
         self.node_made: Event[[LiveNode, Call | None]] = Event()  # or first met; parents first
         self.alias_made: Event[[Call, Tensor | None, Memory, Alias | None]] = Event()  # None: same
 
-        self.before_write: Event[[Call, Target]] = Event()
-        self.after_write: Event[[Call, Target]] = Event()
+        self.before_write = WriteEvent()
+        self.after_write = WriteEvent()
         self.raw_write: Event[[RawWrite]] = Event()
 
         self.save_met_late: Event[[Save]] = Event()  # we did not see its node being made

@@ -33,18 +33,30 @@ next_serial = count(1).__next__
 class Alias(HasSlots):
     """How one tensor object came to share this memory."""
 
-    is_protected = False  # a view that autograd cannot rebase
-    # A view's history as last read, since reading it again after a write has side effects.
-    version: int | None = None
-    grad_fn: str | None = None
-    shown: GraphNode | None = None
+    __slots__ = (
+        "grad_fn",
+        "is_protected",
+        "op",
+        "ops",
+        "position",
+        "previous",
+        "shape",
+        "shown",
+        "version",
+    )
 
     def __init__(self, op: str, position: Position, previous: Alias | None, shape: object) -> None:
+        self.slots = None
         self.op = op
         self.position = position
         self.previous = previous
         self.shape = shape
         self.ops: tuple[str, ...] = (*previous.ops, op) if previous else (op,)
+        self.is_protected = False  # a view that autograd cannot rebase
+        # A view's history as last read, since reading it again after a write has side effects.
+        self.version: int | None = None
+        self.grad_fn: str | None = None
+        self.shown: GraphNode | None = None
 
     @property
     def is_detached(self) -> bool:
@@ -80,23 +92,39 @@ PastWrite = tuple[Position, str, int | None, int | None]
 
 @final
 class Memory(HasSlots):
-    # Class-level defaults keep a record cheap to make: there is one for most tensors.
-    origin: tuple[str, Position] | None = None
-    label: str | None = None  # the last name known, for when it has none any more
-    saves: Any = None  # see saves.py
-    probe: Tensor | None = None  # the latest, and the id of the base that it was made for
-    probe_for = 0
-    aliases: dict[int, Alias] | None = None
-    recent: tuple[PastWrite, ...] = ()
-    is_wrapped = False  # some tensor on it is inside a wrapper of `torch.func`
-    exposed = False  # code outside torch can write it
-    got_gradient = False
-    keepers: dict[HolderKey, Keeper] | None = None  # see capture/keepers.py
+    __slots__ = (
+        "aliases",
+        "exposed",
+        "got_gradient",
+        "is_torchs",
+        "is_wrapped",
+        "keepers",
+        "label",
+        "origin",
+        "probe",
+        "probe_for",
+        "recent",
+        "saves",
+        "serial",
+        "storage",
+    )
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
+        self.slots = None
         self.serial = next_serial()
         self.storage = weakref.ref(storage)
         self.is_torchs = storage.resizable()  # `.numpy()` clears that flag, and changes no owner
+        self.origin: tuple[str, Position] | None = None
+        self.label: str | None = None  # the last name known, for when it has none any more
+        self.saves: Any = None  # see saves.py
+        self.probe: Tensor | None = None  # the latest, and the id of the base that it was made for
+        self.probe_for = 0
+        self.aliases: dict[int, Alias] | None = None
+        self.recent: tuple[PastWrite, ...] = ()  # up to `RECENT_WRITES`, oldest first
+        self.is_wrapped = False  # some tensor on it is inside a wrapper of `torch.func`
+        self.exposed = False  # code outside torch can write it
+        self.got_gradient = False
+        self.keepers: dict[HolderKey, Keeper] | None = None  # see capture/keepers.py
 
     def alias_of(self, tensor: Tensor) -> Alias | None:
         alias = self.aliases.get(id(tensor)) if self.aliases else None
@@ -116,9 +144,6 @@ class Memory(HasSlots):
             self.probe_for = 0  # a new object at an old id
         alias = self.aliases[id(tensor)] = Alias(op, position, previous, tensor.shape)
         return alias
-
-    def note_write(self, write: PastWrite) -> None:
-        self.recent = (*self.recent[1 - RECENT_WRITES :], write)
 
     def writes_since(self, version: int) -> list[PastWrite]:
         """The recent writes that moved a counter on from `version` or later."""

@@ -157,6 +157,11 @@ class Op:
         return tensors_in(written)
 
 
+def may_name_a_target(kwargs: Kwargs) -> bool:
+    """Whether a call's keywords can make it write, whatever its op."""
+    return "out" in kwargs or "inplace" in kwargs
+
+
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import threading
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ...compat.modes import hidden_from_modes
-from ...compat.nodes import sequence_nr
 from ...facts import Harm, Holder
 from ...findings.evidence import Evidence
 from ...findings.report import Recording
@@ -17,7 +15,6 @@ from ..limits import Limits
 from ..program.frames import Frame, next_clock
 from ..program.position import Position
 from ..program.user_code import UserCode
-from .calls import Backward
 from .copies import Copies
 from .cross_cell import CrossCellState
 from .describe import Describe
@@ -26,40 +23,11 @@ from .failures import Explanation, Failure
 from .holders import HolderSurveys
 from .memory import Memory
 from .names import Names
+from .thread import Thread
 from .trails import Trails
 
 MAX_GAPS = 12
 T = TypeVar("T")
-
-
-class Unseen(NamedTuple):
-    """Nodes' sequence numbers that went by with no op to show for them."""
-
-    numbers: range
-    position: Position
-    is_sure: bool  # else they may be from any statement since the last op
-    maker: str | None  # None if nothing was expected to make nodes
-
-
-class Thread:
-    """What one thread is in the middle of."""
-
-    in_hook: Callable[..., Any]  # `Run.guarded` for a hook on a node, where the tracer is on
-
-    def __init__(self) -> None:
-        self.stack: list[Frame] = []
-        self.backwards: list[Backward] = []
-        self.function_depth = 0  # of custom Functions' `forward`
-        self.statements = 0  # of the frames that have returned
-        self.traces_ops = 0  # torch calls may run landmarks, as under checkpointing
-        self.waiting: list[Callable[[], None]] = []  # work that is due before the next event
-        self.next_number: int = sequence_nr()  # of the first node that nothing accounts for yet
-        self.last_clock = 0  # of the statement that accounted for the one before
-        self.unseen: deque[Unseen] = deque(maxlen=256)
-
-    def catch_up(self) -> None:
-        while self.waiting:
-            self.waiting.pop(0)()
 
 
 class Run:

@@ -57,12 +57,31 @@ class Copy:
 
 
 class Save:
-    # Class-level defaults keep the common case, a tensor that nobody writes, cheap to make.
-    listening = True
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "base_id",
+        "dtype",
+        "is_result",
+        "listening",
+        "memory",
+        "object_id",
+        "offset",
+        "old",
+        "op",
+        "position",
+        "probe",
+        "ran",
+        "shape",
+        "shown",
+        "slot",
+        "stride",
+        "unnoticed",
+        "version",
+    )
+    # These are set only on the few saves that are special, or that a write has met.
     bypass: Bypass | None = None  # set if PyTorch checks no version for this one
-    probe: Tensor | None = None
     wrapper: tuple[Tensor, int] | None = None  # of `torch.func`, whose own counter is checked
-    is_result = False
     is_sparse = False  # the values of a sparse tensor
     is_guarded = False  # copied as it was saved, since code outside torch can write it
     is_polled = False
@@ -71,13 +90,9 @@ class Save:
     is_replayed = False  # an input of a checkpointed block, read again when it is recomputed
     is_rewritten = False  # such an input, which the block itself updates each time
     holder: Any = None  # checkpoint's stand-in for the tensor
-    ran = False  # a backward has gone through its node
     name: str | None = None
-    old: Copy | None = None
     noticed: tuple[LoggedWrite, ...] = ()
-    unnoticed: tuple[LoggedWrite, ...] = ()
     slipped_by: Bypass | None = None
-    shown: GraphNode | None = None
 
     def __init__(
         self, slot: str, op: str, position: Position | None, tensor: Tensor, memory: Memory
@@ -86,6 +101,13 @@ class Save:
         self.op = op
         self.position = position
         self.version = 0
+        self.listening = True
+        self.is_result = False
+        self.ran = False  # a backward has gone through its node
+        self.probe: Tensor | None = None
+        self.old: Copy | None = None
+        self.unnoticed: tuple[LoggedWrite, ...] = ()
+        self.shown: GraphNode | None = None
         self.object_id = id(tensor)
         base = tensor._base
         self.base_id = self.object_id if base is None else id(base)
@@ -133,7 +155,9 @@ class Save:
 
     def release(self) -> None:
         self.listening = False
-        self.probe = self.old = self.holder = self.wrapper = None
+        self.probe = self.old = None
+        if self.holder is not None or self.wrapper is not None:
+            self.holder = self.wrapper = None
 
 
 def checked_save(
@@ -186,21 +210,38 @@ def unchecked_save(
 
 
 class LiveNode(HasSlots):
-    saves: tuple[Save, ...] = ()
-    position: Position | None = None  # None if we did not see where it was made
-    shown: GraphNode | None = None
-    graph_token: object = None
-    leaf: Tensor | None = None  # AccumulateGrad holds it anyway
-    memory: Memory | None = None  # the leaf's
-    history: Any = None  # the leaves behind it, once asked for
-    hides_python = False  # a `CopySlices` around a custom Function, or under the user's hooks
-    python_since = 0  # the clock when the user's backward or last hook was attached to it
-    checkpoint: Any = None  # torch's record of the block that recomputes its saved tensors
+    __slots__ = (
+        "__weakref__",
+        "checkpoint",
+        "graph_token",
+        "hides_python",
+        "history",
+        "leaf",
+        "memory",
+        "name",
+        "parents",
+        "position",
+        "python_since",
+        "saves",
+        "sequence_nr",
+        "shown",
+    )
 
     def __init__(self, name: str, sequence_nr: int, parents: tuple[LiveNode | None, ...]) -> None:
+        self.slots = None
         self.name = name
         self.sequence_nr = sequence_nr
         self.parents = parents
+        self.saves: tuple[Save, ...] = ()
+        self.position: Position | None = None  # None if we did not see where it was made
+        self.shown: GraphNode | None = None
+        self.graph_token: object = None
+        self.leaf: Tensor | None = None  # AccumulateGrad holds it anyway
+        self.memory: Memory | None = None  # the leaf's
+        self.history: Any = None  # the leaves behind it, once asked for
+        self.hides_python = False  # a `CopySlices` around a custom Function, or under user's hooks
+        self.python_since = 0  # the clock when the user's backward or last hook was attached to it
+        self.checkpoint: Any = None  # torch's record of the block that recomputes its saved tensors
 
 
 def live_node(node: Node) -> LiveNode | None:
@@ -295,10 +336,16 @@ def add_save(memory: Memory, save: Save) -> None:
 
 
 def may_be_saved(memory: Memory) -> bool:
-    saves = memory.saves
-    if saves is not None and not saves.unsorted() and not (saves.index and saves.index.by_start):
-        memory.saves = None
-    return memory.saves is not None
+    if (saves := memory.saves) is None:
+        return False
+    for reference in saves:
+        if (save := reference()) is not None and save.listening:
+            return True
+    if saves.index and saves.index.by_start:
+        saves.clear()
+        return True
+    memory.saves = None
+    return False
 
 
 def live_saves(memory: Memory) -> list[Save]:

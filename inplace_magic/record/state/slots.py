@@ -10,7 +10,8 @@ T = TypeVar("T")
 class HasSlots:
     """A record that rules can hang state on: a `Memory`, an `Alias` or a `LiveNode`."""
 
-    slots: dict[Slot[Any], Any] | None = None
+    __slots__ = ("slots",)
+    slots: dict[Slot[Any], Any] | None
 
 
 class Slot(Generic[T]):

@@ -34,7 +34,8 @@ from ...record.state.calls import Call, Target, is_trainable_leaf
 from ...record.state.memory import ANY_KEY, HolderKey, Memory, memory_of, region_of
 from ...record.state.names import find, holder_of
 from ...record.state.ops import METADATA
-from ...record.state.run import Run, Thread
+from ...record.state.run import Run
+from ...record.state.thread import Thread
 from .shared_write import SharedWrite
 
 MAX_CALLERS = 4  # of a write, whose names are looked at

@@ -20,6 +20,7 @@ from ...facts import Write
 from ...findings.evidence import Evidence
 from ...record.state.calls import Backward, Call, Target
 from ...record.state.failures import Failure
+from ...record.state.interests import COLLECTIVE, RECORDED, only_if
 from ...record.state.memory import Memory, memory_of
 from ...record.state.run import Run
 from ...record.state.saves import LiveNode, Save, live_saves
@@ -62,7 +63,9 @@ class CollectiveRule(Rule):
         if view._base is not None and is_sharding_hook(call.args[-1]):
             if memory := memory_of(view):
                 self._hooked_views.add(memory)
+                self.run.events.after_write.add(self.after_write, COLLECTIVE | RECORDED)
 
+    @only_if(COLLECTIVE)
     def after_write(self, call: Call, target: Target) -> None:
         run, memory = self.run, target.memory
         if memory is None:

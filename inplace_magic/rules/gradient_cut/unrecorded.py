@@ -19,6 +19,7 @@ from ...facts import Write
 from ...record.program.position import Position
 from ...record.state.calls import Backward, Call, Target
 from ...record.state.history import History, history_of
+from ...record.state.interests import EVERY_WRITE, FROM_HISTORY, only_if
 from ...record.state.memory import Alias, Memory, memory_of
 from ...record.state.names import best_name
 from ...record.state.ops import tensors_in
@@ -64,12 +65,27 @@ class UnrecordedWriteRule(Rule):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._cuts: dict[object, Cut] = {}
+        # The leaves behind each `.data` that was taken. Such a tensor does not require grad.
+        self._left_behind: set[Memory] = run.cross_cell.state_of(self, set())
+        self._forget_fed_leaves()
+        if self._left_behind:
+            self._hear_of_every_write()
+
+    def _forget_fed_leaves(self) -> None:
+        self._left_behind -= {m for m in self._left_behind if m.got_gradient or m.storage() is None}
+
+    def _hear_of_every_write(self) -> None:
+        self.run.events.after_write.add(self.after_write, EVERY_WRITE)
 
     def alias_made(self, call: Call, source: Tensor | None, _: Memory, alias: Alias | None) -> None:
         if alias and call.op.name == "data" and source is not None and source.requires_grad:
             if history := history_of(source):
                 _LEFT_BEHIND.set(alias, history)
+                if history.leaves:
+                    self._left_behind.update(history.leaves)
+                    self._hear_of_every_write()
 
+    @only_if(FROM_HISTORY)
     def after_write(self, call: Call, target: Target) -> None:
         memory, thread, tensor = target.memory, self.run.thread, target.tensor
         if memory is None or (target.node and not (target.alias and target.alias.is_detached)):
@@ -101,6 +117,7 @@ class UnrecordedWriteRule(Rule):
             name = run.names.describe(source)
             cutter = Cutter.COLLECTIVE if call.op.is_collective else Cutter.UNRECORDED
             cut = self._cuts[key] = Cut(write, None if name == write.name else name, memory, cutter)
+            self._hear_of_every_write()
         elif cut.backward is not None:
             cut.times += 1
         for leaf in leaves:
@@ -109,6 +126,10 @@ class UnrecordedWriteRule(Rule):
         run.trails.follow(memory, cut)
 
     def backward_ends(self, backward: Backward) -> None:
+        if self._left_behind:
+            self._forget_fed_leaves()
+            if not (self._left_behind or self._cuts):
+                self.run.events.after_write.add(self.after_write, FROM_HISTORY)
         if not self._cuts or backward.error is not None:
             return
         asked = {memory_of(tensor) for tensor in tensors_in(backward.call.inputs)}

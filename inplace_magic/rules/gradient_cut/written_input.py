@@ -104,7 +104,7 @@ class WrittenInputRule(Rule):
                     break
 
     def backward_ends(self, backward: Backward) -> None:
-        if backward.error is not None:
+        if backward.error is not None or not backward.call.inputs:
             return
         frame = self.run.frame
         for tensor in tensors_in(backward.call.inputs):

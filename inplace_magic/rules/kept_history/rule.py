@@ -17,6 +17,7 @@ from ...model import Location
 from ...record.program.position import Position
 from ...record.state.calls import Backward, Call, Target
 from ...record.state.failures import Failure
+from ...record.state.interests import RECORDED, only_if
 from ...record.state.memory import Memory
 from ...record.state.names import best_name
 from ...record.state.run import Run
@@ -59,6 +60,7 @@ class KeptHistoryRule(Rule):
         self._fed: dict[Location, set[Memory | None]] = {}  # the leaves of each backward's line
         self._has_chains = bool(self._open)
 
+    @only_if(RECORDED)
     def after_write(self, call: Call, target: Target) -> None:
         if (node := target.node) is None or target.memory is None or not node.parents:
             return
@@ -104,7 +106,7 @@ class KeptHistoryRule(Rule):
         return KeptHistory(write, earlier and earlier.place(), outer_name=best_name(outer, ()))
 
     def backward_ends(self, backward: Backward) -> None:
-        if backward.error is not None:
+        if backward.error is not None or not self._has_chains:
             return
         for chain, location in list(self._open.items()):
             head = chain.head and chain.head()
@@ -115,7 +117,7 @@ class KeptHistoryRule(Rule):
             elif head in backward.executed and not chain.was_used:
                 del self._open[chain]
                 chain.rounds, chain.was_used = 0, True
-        if backward.ends_round and self._has_chains:
+        if backward.ends_round:
             self._fed[backward.position.site.location] = {n.memory for n in backward.wanted}
 
     def explain(self, failure: Failure) -> Iterator[Evidence]:

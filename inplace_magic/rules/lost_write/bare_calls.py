@@ -89,6 +89,8 @@ class BareCalls(Rule):
         return bare
 
     def backward_ends(self, backward: Backward) -> None:
+        if not self._calls:
+            return
         if undecided := [bare for bare in self._calls.values() if not bare.has_consequence]:
             reached = tags_behind(backward)
             for bare in undecided:

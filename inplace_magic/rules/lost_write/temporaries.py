@@ -38,6 +38,7 @@ from ...record.program.syntax import (
     simple_parts,
 )
 from ...record.state.calls import Call, Target
+from ...record.state.interests import FIRST, only_if
 from ...record.state.memory import Memory, memory_of
 from ...record.state.names import find
 from ...record.state.run import Run
@@ -125,10 +126,10 @@ class TemporaryRule(Rule):
         self._bare_calls = run.shared(BareCalls)
         self._unused: dict[object, _Unused | None] = {}
 
+    @only_if(FIRST)  # a temporary is met at its first write, or at the second half of `t[i] += 1`
     def after_write(self, call: Call, target: Target) -> None:
         memory, position = target.memory, call.position
-        # A temporary is met at its first write, or at the second half of `t[i] += 1`.
-        if memory is None or (len(memory.recent) > 2 and not call.op.sets):
+        if memory is None:
             return
         if not (call.from_user or (position.library and position.library[0] == _INITIALISERS)):
             return

@@ -14,6 +14,7 @@ from ...model import Place
 from ...record.program.tracebacks import innermost_user_place
 from ...record.state.calls import Backward, Call, Target
 from ...record.state.failures import Failure
+from ...record.state.interests import SAVED, only_if
 from ...record.state.run import Run
 from ...record.state.saves import MAX_WRITES, Save, stale_saves
 from ..rule import Rule
@@ -28,9 +29,9 @@ class SavedOverwrittenRule(Rule):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._went_stale: list[weakref.ref[Save]] = []
-        self._stale_at_start: dict[Backward, list[Save]] = {}
         self._names_per_write: Counter[object] = Counter()
 
+    @only_if(SAVED)
     def after_write(self, call: Call, target: Target) -> None:
         if target.memory is None or target.memory.saves is None or target.version is None:
             return
@@ -54,7 +55,6 @@ class SavedOverwrittenRule(Rule):
             self._went_stale.append(weakref.ref(save))
 
     def backward_begins(self, backward: Backward) -> None:
-        self._stale_at_start[backward] = [save for save in backward.saves if save.is_stale]
         if not self._went_stale:
             return
         for save in backward.saves:
@@ -84,19 +84,18 @@ class SavedOverwrittenRule(Rule):
             yield _from_message(message, call.position.place(), call.op.compiled)
 
     def backward_ends(self, backward: Backward) -> None:
-        stale_at_start = set(self._stale_at_start.pop(backward))
         if backward.error is not None:
             message = stale_error(backward.error)
-            self._report_needed(backward, message, stale_at_start)
+            self._report_needed(backward, message)
             if message is None:
                 return
         if self._went_stale and not backward.is_nested:
             for save in self._take_stale():
                 self._report(save, Staleness.UNNEEDED, backward.position.place())
 
-    def _report_needed(self, failed: Backward, message: StaleError | None, old: set[Save]) -> None:
+    def _report_needed(self, failed: Backward, message: StaleError | None) -> None:
         """Report the stale tensors that a failed backward did not get to."""
-        stale = _stale_in(failed)
+        stale, old = _stale_in(failed), set(failed.stale)
         culprit = message and _culprit(stale, message)
         seen = {culprit and (culprit.position, culprit.memory)}  # `a * a` saves one tensor twice
         for save in stale:

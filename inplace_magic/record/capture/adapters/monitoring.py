@@ -19,7 +19,8 @@ from ....compat.debugger import is_at_prompt
 from ....compat.frames import THREAD_CODE, span_at
 from ....compat.modes import hide_from_compiler
 from ...state.ops import Args, Kwargs
-from ...state.run import Run, Thread
+from ...state.run import Run
+from ...state.thread import Thread
 from ..mode import LOOKS, UNEVENTFUL, WatchMode
 from ..tracer import Codes, EnterLandmark, OnEvent, TracedFrame, Tracer
 

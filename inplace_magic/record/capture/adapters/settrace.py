@@ -19,7 +19,8 @@ from ....compat.frames import running_frames
 from ....compat.landmarks import Landmark, LandmarkEntry
 from ...program.frames import UserFunction
 from ...state.ops import Args, Kwargs
-from ...state.run import Run, Thread
+from ...state.run import Run
+from ...state.thread import Thread
 from ..mode import DISPLACED, LOOKS, UNEVENTFUL, WatchMode
 from ..tracer import Codes, EnterLandmark, Leave, OnEvent, TracedFrame, Tracer
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from operator import attrgetter
 from types import FrameType
 from typing import Any
 
@@ -26,6 +27,7 @@ from ..tracer import Leave
 from ..writes import Writes
 
 _ACCUMULATION = Op("backward")
+_POSITION = attrgetter("position")
 _UNWATCHED_GRAPH = (
     "A backward ran through ops that were not watched, so a silent write before this run would "
     "be missed. Watch the forward pass too."
@@ -48,6 +50,7 @@ class Backwards:
         backward.is_nested = bool(thread.backwards)
         self._plan(backward)
         run.events.before_backward.emit()
+        backward.stale = [save for save in backward.saves if save.is_stale]
         thread.backwards.append(backward)
         run.events.backward_begins.emit(backward)
         accumulation = self._before_accumulation(backward)
@@ -64,9 +67,9 @@ class Backwards:
             backward.error = error
             self._nodes.account_until_now(position, "")
             if accumulation:
-                for target in accumulation.targets:
-                    if accumulation and version_of(target.tensor) != target.version:
-                        self._writes.finish(accumulation, target)
+                targets = accumulation.targets
+                accumulation.targets = [t for t in targets if version_of(t.tensor) != t.version]
+                self._writes.finish(accumulation)
             self._end(backward, result)
 
         return leave
@@ -90,7 +93,7 @@ class Backwards:
                 executed |= reachable & set(wanted)
         backward.executed, backward.wanted = executed, wanted
         backward.saves = [save for live in executed for save in live.saves]
-        if any(save.position is None for save in backward.saves):
+        if None in map(_POSITION, backward.saves):
             self._run.gap(_UNWATCHED_GRAPH)
 
     def _before_accumulation(self, backward: Backward) -> Call | None:
@@ -100,8 +103,11 @@ class Backwards:
         """
         if backward.call.create_graph or not backward.call.accumulates:
             return None
-        leaves = [live.leaf for live in backward.wanted if live.leaf is not None]
-        if not (grads := [grad for leaf in leaves if (grad := leaf.grad) is not None]):
+        grads = []
+        for live in backward.wanted:
+            if live.leaf is not None and (grad := live.leaf.grad) is not None:
+                grads.append(grad)
+        if not grads:
             return None
         call = Call(_ACCUMULATION, None, (), {}, backward.position, from_user=True)
         self._writes.begin(call, grads)

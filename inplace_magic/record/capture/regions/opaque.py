@@ -108,8 +108,7 @@ class Opaque:
         for tensor, version in versions:
             if version is not None and version != version_of(tensor):
                 self._writes.add_late(call, tensor, version)
-        for target in call.targets:
-            self._writes.finish(call, target)
+        self._writes.finish(call)
         self._nodes.read_histories([target.tensor for target in call.targets])
 
     def _on_site_found(self, frame: Frame) -> None:
