@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import mul
 from typing import Any, NamedTuple
 
 NO_WRITE = "no write"  # the name of a node for a line that was meant to write
@@ -118,7 +119,7 @@ class Region(NamedTuple):
     def byte_range(self) -> tuple[int, int]:
         if 0 in self.shape:
             return 0, 0
-        reach = sum((size - 1) * step for size, step in zip(self.shape, self.stride, strict=True))
+        reach = sum(map(mul, self.shape, self.stride)) - sum(self.stride)
         return self.offset * self.itemsize, (self.offset + reach + 1) * self.itemsize
 
     def may_overlap(self, other: Region) -> bool:

@@ -76,7 +76,7 @@ def variables_of(frame: FrameType) -> Mapping[str, Any]:
     That would keep dead tensors alive, and make `ndarray.resize` refuse.
     """
     code, snapshot = frame.f_code, frame.f_locals
-    if not (SNAPSHOTS_LOCALS and is_function(code)):
+    if not (SNAPSHOTS_LOCALS and code.co_flags & inspect.CO_OPTIMIZED):
         return snapshot
     variables = snapshot.copy()
     if sys.getrefcount(snapshot) <= _UNSHARED_SNAPSHOT:  # else a debugger, say, is using it

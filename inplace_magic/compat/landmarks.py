@@ -27,6 +27,7 @@ class Landmark(Enum):
     MODULE_INIT = auto()
     NEW_PARAMETER = auto()  # it passes no mode, and a statement's `call_triggers` must hear of it
     OPTIMIZER_STEP = auto()
+    ZERO_GRAD = auto()
     FUNCTION_APPLY = auto()
     FUNCTION_FORWARD = auto()
     BACKWARD = auto()
@@ -112,8 +113,8 @@ class LandmarkEntry(NamedTuple):
 
     @property
     def is_passing(self) -> bool:
-        """Whether it only marks a moment, and opens no stretch of the run."""
-        return self.mark in (Landmark.MODULE_INIT, Landmark.NEW_PARAMETER)
+        """Whether nothing goes unchecked if its start is missed."""
+        return self.mark in (Landmark.MODULE_INIT, Landmark.NEW_PARAMETER, Landmark.ZERO_GRAD)
 
     def read(self, frame: FrameType) -> Any:
         if not self.variables:
@@ -135,7 +136,8 @@ _TABLE: dict[str, list[tuple[Any, ...]]] = {
     ],
     "torch.nn.parameter": [(Landmark.NEW_PARAMETER, "Parameter.__new__")],
     "torch.optim.optimizer": [
-        (Landmark.OPTIMIZER_STEP, "Optimizer.profile_hook_step.wrapper", ("args", "kwargs"), _step)
+        (Landmark.OPTIMIZER_STEP, "Optimizer.profile_hook_step.wrapper", ("args", "kwargs"), _step),
+        (Landmark.ZERO_GRAD, "Optimizer.zero_grad", ("set_to_none",)),
     ],
     "torch.autograd.function": [
         (
@@ -214,6 +216,11 @@ def landmark(code: CodeType) -> LandmarkEntry | None:
     entry = _BY_NAME.get((module, code.co_qualname.replace(".<locals>", "")))
     variables = {*code.co_varnames, *code.co_freevars}
     return entry if entry and variables.issuperset(entry.variables) else None
+
+
+def called_module(frame: FrameType) -> Any:
+    """The module of a `MODULE_CALL` frame."""
+    return frame.f_locals["self"]
 
 
 def only_dispatches(code: CodeType) -> bool:

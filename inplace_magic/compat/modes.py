@@ -89,6 +89,15 @@ def unobserved() -> Iterator[None]:
             _C._set_grad_enabled(was_enabled)
 
 
+def unobserved_in_hook() -> contextlib.AbstractContextManager[None]:
+    """`unobserved` for a hook that is hidden from modes and reads only ordinary tensors.
+
+    In most backward passes there is nothing else to switch off.
+    """
+    is_needed = torch.is_grad_enabled() or _C._is_any_autocast_enabled() or is_intercepted()
+    return unobserved() if is_needed else _AS_IT_IS
+
+
 @contextlib.contextmanager
 def beside_backward() -> Iterator[None]:
     """A block for our own work on gradients: unseen by modes, but under backward's autocast and transforms."""

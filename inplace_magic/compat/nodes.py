@@ -23,6 +23,8 @@ running_node = _C._current_autograd_node
 sequence_nr_of = methodcaller("_sequence_nr")
 
 LEAF_NODE = "AccumulateGrad"
+LeafNode = _C._functions.AccumulateGrad
+LEAF_NUMBER = 2**64 - 1  # the sequence number of each, so that the engine runs it first
 VIEW_WRITE_NODE = "CopySlices"  # it hides the real node, and what that saved
 REBUILT_VIEW_NODE = "AsStridedBackward0"
 MADE_WITH_NO_OP = (REBUILT_VIEW_NODE, "UndefinedGradBackward", "Error")  # by torch itself
@@ -36,6 +38,9 @@ _COPYING_NODES = tuple(
     "AccumulateGrad Clone ToCopy View UnsafeView ReshapeAlias Slice Select Index Cat Stack "
     "TBackward Transpose Permute Expand Repeat Squeeze Unsqueeze Alias AsStrided Split "
     "Unbind".split()
+)
+_REARRANGING_NODES = frozenset(
+    f"{op}Backward0" for op in "View UnsafeView ReshapeAlias T Transpose Permute Unsqueeze".split()
 )
 # For products: the edges whose gradient reads a slot. Any other slot is taken to feed all edges.
 _FACTORS = {"self": (1,), "other": (0,), "mat2": (0,), "vec": (0,), "tensor": (0,)}
@@ -60,6 +65,11 @@ def op_of(node: Node) -> str:
 
 def only_copies(node_name: str) -> bool:
     return node_name.startswith(_COPYING_NODES)
+
+
+def only_rearranges(node_name: str) -> bool:
+    """Whether it hands on the very elements that it gets, in another shape or order."""
+    return node_name in _REARRANGING_NODES
 
 
 def edges_reading(node_name: str, slot: str) -> Sequence[int] | None:

@@ -127,9 +127,9 @@ def storage_address(tensor: Tensor) -> int | None:
     return start - int(tensor.storage_offset()) * tensor.element_size() if start else None
 
 
-def version_of(tensor: Tensor) -> int | None:
+def version_of(tensor: Tensor, may_be_wrapped: bool = True) -> int | None:
     try:
-        return (innermost(tensor) if is_wrapped(tensor) else tensor)._version
+        return (innermost(tensor) if may_be_wrapped and is_wrapped(tensor) else tensor)._version
     except RuntimeError:  # inference tensors have no counter
         return None
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable
 
 from torch import Tensor
 
@@ -45,10 +44,11 @@ class GraphLog:
         self._drawn: dict[Site, _Drawn] = defaultdict(_Drawn)
         self._plain: dict[int, GraphNode] = {}  # by memory, for tensors with no history
         self._last_write: dict[int, GraphNode] = {}  # by memory, unrecorded writes only
-        self._group: tuple[tuple[Site, int], GraphNode] | None = None
+        self._group: tuple[Position, GraphNode] | None = None
         self._copies: dict[int, tuple[GraphNode, GraphNode]] = {}
         self._copied_keys: dict[tuple[object, ...], int] = {}
         run.events.node_made.add(self._on_node)
+        run.events.leaf_made.add(self._on_leaf)
         run.describe.node_id = lambda shown: self.local(shown).id if shown else None
 
     @property
@@ -60,21 +60,26 @@ class GraphLog:
         stack = self._run.thread.stack
         return bool(stack) and stack[-1].is_kept
 
-    def _on_node(self, live: LiveNode, call: Call | None) -> None:
-        if live.leaf is not None:
+    def _on_leaf(self, live: LiveNode, call: Call | None) -> None:
+        tensor, memory, live.graph_token = live.leaf, live.memory, self.token
+        assert tensor is not None
+        live.shown = memory and self.leaves.get((memory.serial, int(tensor.storage_offset())))
+        if live.shown is None:
             known = len(self.nodes)
-            live.shown = self.leaf(live.leaf, live.memory, call and call.position)
-            live.graph_token = self.token
+            live.shown = self.leaf(tensor, memory, call and call.position)
             if call is not None and len(self.nodes) > known:
-                self.note_values(live.shown, live.leaf)
-        elif live.position is not None:
-            live.shown = shown = self.add(_OP, live.name, live.position)
-            live.graph_token = token = self.token
-            for parent in live.parents:
-                if parent is not None:
-                    source = parent.shown if parent.graph_token is token else self.shown(parent)
-                    if source is not None:
-                        shown.parents.add(source.id)
+                self.note_values(live.shown, tensor)
+
+    def _on_node(self, live: LiveNode) -> None:
+        if live.position is None:
+            return
+        live.shown = shown = self.add(_OP, live.name, live.position)
+        live.graph_token = token = self.token
+        for parent in live.parents:
+            if parent is not None:
+                source = parent.shown if parent.graph_token is token else self.shown(parent)
+                if source is not None:
+                    shown.parents.add(source.id)
 
     def add_details(self, call: Call) -> None:
         """What only a kept step shows: shapes, and tensors that autograd does not follow."""
@@ -101,24 +106,26 @@ class GraphLog:
             node.values = state.values if state.shape == shape else None
 
     def add(self, kind: NodeKind, name: str, at: Position | None, salt: int = 0) -> GraphNode:
-        number = len(self.nodes)
         if at is None:
-            node = GraphNode(number, kind, name, number)
-        else:
-            site = at.site
-            drawn = self._drawn[site]
-            made = drawn.made if drawn.clock == at.clock else 0
-            drawn.clock, drawn.made = at.clock, made + (kind is _OP)
-            key = at.offset, made if made < MAX_ORDINAL else -1, name, salt
-            last = drawn.latest.get(key)
-            if last is not None and not (number < MAX_DETAILED_NODES and self.detailed):
-                last.count += 1
-                return last
+            number = len(self.nodes)
+            self.nodes.append(GraphNode(number, kind, name, number))
+            return self.nodes[-1]
+        drawn = self._drawn[at.site]
+        if drawn.clock != at.clock:
+            drawn.clock, drawn.made = at.clock, 0
+        key = at.offset, drawn.made, name, salt
+        if kind is _OP and drawn.made < MAX_ORDINAL:
+            drawn.made += 1
+        last, stack = drawn.latest.get(key), self._run.thread.stack
+        if last is None or (stack and stack[-1].is_kept and len(self.nodes) < MAX_DETAILED_NODES):
+            number, site = len(self.nodes), at.site
             fold_key = number if last is None else last.fold_key
             node = GraphNode(number, kind, name, fold_key, site.location, site.modules, at.clock)
             drawn.latest[key] = node
-        self.nodes.append(node)
-        return node
+            self.nodes.append(node)
+            return node
+        last.count += 1
+        return last
 
     def local(self, node: GraphNode) -> GraphNode:
         """`node` itself, or its copy in this graph if an earlier recording made it."""
@@ -237,14 +244,19 @@ class GraphLog:
         self._last_write[memory.serial] = node
 
     def add_grouped_write(
-        self, name: Callable[[], str | None], memory: Memory, offset: int, at: Position
+        self, call: Call | None, memory: Memory, offset: int, at: Position
     ) -> GraphNode:
-        """One node for all that a library call writes, such as an optimizer's step."""
-        if self._group is None or self._group[0] != (at.site, at.clock):
-            op = name() or "write"
+        """One node for all that a library call writes, such as an optimizer's step.
+
+        With no call, it is for what a statement writes outside torch.
+        """
+        first = self._group and self._group[0]
+        if not (first is at or (first and (first.site, first.clock) == (at.site, at.clock))):
+            op = (self._run.describe.helper(call) or "write") if call else "outside torch"
             node = self.add(NodeKind.WRITE, op, at)
             node.write, node.is_group, node.tensors = op, True, 0
-            self._group = (at.site, at.clock), node
+            self._group = at, node
+        assert self._group is not None
         node = self._group[1]
         node.tensors += 1
         if source := self.leaves.get((memory.serial, offset)) or self._plain.get(memory.serial):

@@ -17,8 +17,8 @@ from operator import attrgetter
 
 from torch import Tensor
 
-from ..compat.modes import unobserved
-from ..compat.nodes import CustomNode, Node
+from ..compat.modes import unobserved, unobserved_in_hook
+from ..compat.nodes import CustomNode, Node, only_rearranges
 from ..model import Gradient, NodeRun, SavedState, Step
 from ..record.state.calls import Backward, Call, Measured, Right
 from ..record.state.copies import current_values
@@ -26,7 +26,7 @@ from ..record.state.distance import distance
 from ..record.state.names import best_name
 from ..record.state.run import Run
 from ..record.state.saves import LiveNode, Save
-from ..record.state.snapshots import fetched, values_of
+from ..record.state.snapshots import Unread, fetched, values_of
 from .gradients import Reading, read
 from .graph import GraphLog
 
@@ -62,10 +62,7 @@ class _PendingRun:
         run.incoming = [*map(_finished, self.incoming)]
         run.outgoing = [*map(_finished, self.outgoing)]
         run.grad_before, run.grad_after = _finished(self.grad_before), _finished(self.grad_after)
-        run.saved = [
-            replace(saved, values=fetched(saved.values), values_then=fetched(saved.values_then))
-            for saved in run.saved
-        ]
+        run.saved = [*map(_with_values, run.saved)]
         if self.right_incoming or self.right_outgoing:
             run.is_tainted, run.is_at_fault = bool(self.right_incoming), self.is_at_fault
             run.right_incoming = _corrected(run.incoming, self.right_incoming or {})
@@ -75,6 +72,12 @@ class _PendingRun:
 
 def _finished(reading: Reading | None) -> Gradient | None:
     return None if reading is None else reading.finished()
+
+
+def _with_values(saved: SavedState) -> SavedState:
+    if type(saved.values) is not Unread and type(saved.values_then) is not Unread:
+        return saved
+    return replace(saved, values=fetched(saved.values), values_then=fetched(saved.values_then))
 
 
 def _corrected(real: list[Gradient | None], corrections: Corrections) -> list[Gradient | None]:
@@ -136,17 +139,21 @@ class _PassReader:
         place = live.position.site if live.position else live.shown
         run = NodeRun(live.name, place.location if place else None, node=self._id(live))
         run.parents = [*map(self._id, live.parents)]
-        with unobserved():
-            sent = self._sent.pop
-            readings = [self._read(g, sent((live, n), None)) for n, g in enumerate(incoming)]
-            visit = _PendingRun(run, readings)
-            run.saved = self._saved_states(live) if live.saves else []
+        visit = _PendingRun(run, [])
+        with unobserved_in_hook():
+            for index, gradient in enumerate(incoming):
+                visit.incoming.append(self._read(gradient, self._sent.pop((live, index), None)))
+            if live.saves:
+                run.saved = self._saved_states(live)
             if live.leaf is not None:
-                names = self._run.names.on(live.memory) if live.memory else ()
-                run.leaf = best_name([n for n in names if n.tensor is live.leaf], ())
+                run.leaf = self._leaf_name(live)
                 visit.grad_before = self._read(live.leaf.grad)
         self._log.append(visit)
         self._running, self._is_undisturbed = (node, live, visit), True
+
+    def _leaf_name(self, live: LiveNode) -> str | None:
+        names = self._run.names.on(live.memory) if live.memory else ()
+        return best_name([named for named in names if named.tensor is live.leaf], ())
 
     def _after(self, node: Node, live: LiveNode, outgoing: Grads, incoming: Grads) -> None:
         if self._running is None:
@@ -154,8 +161,11 @@ class _PassReader:
         visit = self._running[2]
         may_pass_on = self._is_undisturbed and not isinstance(node, CustomNode)
         likely = visit.incoming[0] if may_pass_on and visit.incoming else None
-        with unobserved():
-            visit.outgoing = [self._read(gradient, likely) for gradient in outgoing]
+        most, is_rearranged = self._run.limits.max_values, only_rearranges(live.name)
+        with unobserved_in_hook():
+            for gradient in outgoing:
+                reading = None if gradient is None else read(gradient, most, likely, is_rearranged)
+                visit.outgoing.append(reading)
             if live.leaf is not None:
                 visit.grad_after = self._read(live.leaf.grad, likely)
         edges = zip(live.parents, node.next_functions, visit.outgoing, strict=False)

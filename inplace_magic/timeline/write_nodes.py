@@ -39,6 +39,8 @@ class WriteNodes:
             graph.note_recorded_write(memory)
         elif call.from_user or call.in_inplace_module:
             target.shown = node = graph.add(_WRITE, call.op.name, call.position)
+            if node.count > 1 and node.version is not None:
+                return  # past `max_steps`, it is only counted
             node.write = node.write or call.spelling
             if graph.detailed:
                 if target.names is None and call.func is None:  # seen only afterwards, as `set_` is
@@ -47,10 +49,7 @@ class WriteNodes:
                 self._link(call, target, memory)
         else:
             offset = int(tensor.storage_offset())
-            helper = self._run.describe.helper
-            target.shown = graph.add_grouped_write(
-                lambda: helper(call), memory, offset, call.position
-            )
+            target.shown = graph.add_grouped_write(call, memory, offset, call.position)
             return
         if node.version is None:
             owner = _owner(target)
@@ -89,7 +88,7 @@ class WriteNodes:
         if write.position is not None:
             self._run.recording.writes += 1
             write.shown = self._graph.add_grouped_write(
-                lambda: "outside torch", write.save.memory, write.save.offset, write.position
+                None, write.save.memory, write.save.offset, write.position
             )
 
 

@@ -92,32 +92,37 @@ class Calls:
         call.result = result
         call.outputs = outputs = [result] if type(result) is Tensor else tensors_in((result,))
         if call.versions is not None:
-            for tensor, version in zip(call.inputs, call.versions, strict=True):
-                if version is not None and version != version_of(tensor):
-                    self._writes.add_late(call, tensor, version)
-        targets = call.targets
-        if made_nodes:
-            for target in targets:
-                self._read_written(call, target)
-        if not (targets and result is targets[0].tensor):
-            for output in outputs:
-                self._read_output(call, output, made_nodes)
+            self._find_late_writes(call, call.versions)
+        if targets := call.targets:
+            if made_nodes:
+                for target in targets:
+                    self._read_written(call, target)
+            if result is targets[0].tensor:
+                outputs = []
+        for output in outputs:
+            self._read_output(call, output, made_nodes)
         if is_transformed and made_nodes:
             self._read_outer_levels(call)
         if op.exposes and call.inputs and (memory := memory_of(call.inputs[0])):
             self._expose(call, memory)
         if op.sets == "hooks":
             self.captured.by_hook(call)
-        if self._events.after_call:
-            self._events.after_call.emit(call)
+        events = self._events
+        if events.after_call:
+            events.after_call.emit(call)
         if thread.backwards:
-            self._events.after_inner_call.emit(call)
+            events.after_inner_call.emit(call)
         if targets:
             self._writes.finish(call)
         elif call.is_dropped:
-            self._events.result_dropped.emit(call)
+            events.result_dropped.emit(call)
         elif op.name == "__getitem__" and len(outputs) == 1 and outputs[0]._base is None:
-            self._events.gathered.emit(call)
+            events.gathered.emit(call)
+
+    def _find_late_writes(self, call: Call, versions: list[int | None]) -> None:
+        for tensor, version in zip(call.inputs, versions, strict=True):
+            if version is not None and version != version_of(tensor):
+                self._writes.add_late(call, tensor, version)
 
     def _expose(self, call: Call, memory: Memory) -> None:
         self._run.copies.expose(memory)
@@ -156,15 +161,16 @@ class Calls:
         if made_nodes and (node := output.grad_fn) is not None:
             live = self._nodes.read(node, call)
             call.node = call.node or live
-        may_share = output._base is not None or call.op.may_alias
+        base = output._base
+        may_share = base is not None or call.op.may_alias
         if (live is not None and not may_share) or (memory := memory_of(output)) is None:
             return
         if may_share:
             for source in call.inputs:
-                if source is output._base or memory_of(source) is memory:
+                if source is base or memory_of(source) is memory:
                     self._note_alias(call, output, source, memory, live)
                     return
-            if output._base is not None:
+            if base is not None:
                 self._note_alias(call, output, None, memory, live)
         if memory.origin is None:
             memory.origin = call.op.name, call.position
@@ -187,7 +193,7 @@ class Calls:
         live: LiveNode | None,
     ) -> None:
         alias = memory.add_alias(output, source, call.op.name, call.position)
-        alias.version = version_of(output)
+        alias.version = version_of(output, memory.is_wrapped)
         if live is not None:
             alias.grad_fn, alias.shown = live.name, live.shown
         if output.requires_grad:

@@ -9,10 +9,12 @@ from torch import Tensor
 from ...compat.modes import active_unpack_hook, is_torchs_own
 from ...compat.nodes import (
     LEAF_NODE,
+    LEAF_NUMBER,
     MADE_WITH_NO_OP,
     NORM_STATISTICS_SLOTS,
     RESULT_SLOTS,
     VIEW_WRITE_NODE,
+    LeafNode,
     Node,
     expected_version,
     holds_result,
@@ -52,6 +54,7 @@ class Nodes:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._node_made = run.events.node_made
+        self._leaf_made = run.events.leaf_made
         self.blocks: dict[
             Thread, list[CheckpointBlock]
         ] = {}  # the checkpointed blocks that are running
@@ -74,7 +77,8 @@ class Nodes:
         self.account_for(sequence_nr(), position, maker)
 
     def read_history(self, tensor: Tensor) -> None:
-        node: Node = base_of(tensor).grad_fn
+        base = tensor._base
+        node: Node = (tensor if base is None else base).grad_fn
         if node is not None and METADATA_KEY not in node.metadata:
             self.read(node)
 
@@ -85,47 +89,55 @@ class Nodes:
 
     def read(self, root: Node, call: Call | None = None) -> LiveNode:
         """Record `root` and every node behind it that is new to us, parents first."""
-        pending = [root]
-        while pending:
-            node = pending[-1]
+        node = root
+        pending: list[Node] = []
+        while True:
             metadata = node.metadata
-            live = metadata.get(METADATA_KEY)
-            if live is None:
-                parents, waiting = [], len(pending)
+            if (live := metadata.get(METADATA_KEY)) is None:
+                parents: list[LiveNode | None] = []
+                unread = []
                 for parent, _ in node.next_functions:
-                    known = None if parent is None else parent.metadata.get(METADATA_KEY)
-                    if known is None and parent is not None:
-                        pending.append(parent)
-                    parents.append(known)
-                if len(pending) > waiting:
-                    continue
-                live = LiveNode(type(node).__name__, sequence_nr_of(node), (*parents,))
-                metadata[METADATA_KEY] = live
-                self._record(node, live, call)
-            pending.pop()
+                    if parent is None:
+                        parents.append(None)
+                    elif (known := parent.metadata.get(METADATA_KEY)) is not None:
+                        parents.append(known)
+                    elif type(parent) is LeafNode:
+                        parents.append(self._read_leaf(parent, call))
+                    else:
+                        unread.append(parent)
+                if unread:
+                    pending += node, *unread
+                elif type(node) is LeafNode:
+                    live = self._read_leaf(node, call)
+                else:
+                    live = LiveNode(type(node).__name__, sequence_nr_of(node), tuple(parents))
+                    metadata[METADATA_KEY] = live
+                    self._record(node, live, call)
+            if not pending:
+                return live
+            node = pending.pop()
+
+    def _read_leaf(self, node: Node, call: Call | None) -> LiveNode:
+        live = node.metadata[METADATA_KEY] = LiveNode(LEAF_NODE, LEAF_NUMBER, ())
+        live.leaf = leaf = node.variable
+        live.memory = memory_of(leaf)
+        for handler in self._leaf_made:
+            handler(live, call)
         return live
 
     def _record(self, node: Node, live: LiveNode, call: Call | None) -> None:
-        op = None
-        if live.name == LEAF_NODE:
-            live.leaf = leaf = node.variable
-            live.memory = memory_of(leaf)
-        elif call and call.first_number <= live.sequence_nr < self._run.thread.next_number:
+        if call and call.first_number <= live.sequence_nr < self._run.thread.next_number:
             live.position, op = call.position, call.op.name
         else:
             call, op = None, self._place_unseen(live) or op_of(node)
         for handler in self._node_made:
-            handler(live, call)
-        if op is None:
-            return
-        if call is not None and live.name == VIEW_WRITE_NODE:
-            saves = self._hidden_saves(live, call)
-        else:
-            saves = self._saves(live, node, op, slots, call) if (slots := raw_saved(node)) else []
-        if saves:
-            live.saves = (*saves,)
-            for save in saves:
-                save.shown = live.shown
+            handler(live)
+        if slots := raw_saved(node):
+            live.saves = tuple(self._saves(live, node, op, slots, call))
+        elif live.name == VIEW_WRITE_NODE and call is not None:
+            live.saves = tuple(self._hidden_saves(live, call))
+        for save in live.saves:
+            save.shown = live.shown
         if self.blocks and call is not None and (blocks := self.blocks.get(self._run.thread)):
             blocks[-1].extend(live, call)
 
@@ -154,7 +166,7 @@ class Nodes:
                 continue
             if slot in _MAY_BE_OUT_OF_REACH and call and _is_out_of_reach(slot, tensor, call):
                 continue
-            owner = _plain_result(tensor, call) if slot == "result" and call else None
+            owner = _plain_result(node, call) if slot == "result" and call else None
             save = checked_save(slot, op, live.position, tensor, owner)
             if save is None:
                 saves += self._saves_without_storage(live, slot, op, tensor)
@@ -170,7 +182,8 @@ class Nodes:
                 _place_in_call(save, call)
             if owner is None and slot[0] == "r" and ignores_slot(node, slot):
                 save.is_ignored = True
-            self._run.copies.guard(save, tensor, is_being_read=call is not None)
+            if save.memory.is_open_to_raw_writes():
+                self._run.copies.guard(save, tensor, is_being_read=call is not None)
             saves.append(save)
         return saves
 
@@ -261,14 +274,12 @@ def _is_out_of_reach(slot: str, tensor: Tensor, call: Call) -> bool:
     return is_number and tensor is not call.args[0] and len(call.inputs) == 1
 
 
-def _plain_result(saved: Tensor, call: Call) -> Tensor | None:
-    """The call's one new tensor, if that is what was saved."""
+def _plain_result(node: Node, call: Call) -> Tensor | None:
+    """The call's one new tensor, if that is the node's result."""
     result = call.result
     if type(result) is not Tensor or call.targets or result._base is not None:
         return None
-    memory = memory_of(result)
-    is_same = memory is not None and memory is memory_of(saved) and result.shape == saved.shape
-    return result if is_same else None
+    return result if result.grad_fn is node else None
 
 
 def _place_in_call(save: Save, call: Call) -> None:
@@ -276,7 +287,7 @@ def _place_in_call(save: Save, call: Call) -> None:
 
     A result is saved after the call's own write, and an input before it.
     """
-    is_input = save.slot != "result" and any(id(t) == save.object_id for t in call.inputs)
+    is_input = save.slot != "result" and save.object_id in map(id, call.inputs)
     if not is_input:
         for output in call.outputs:
             if memory_of(output) is save.memory:

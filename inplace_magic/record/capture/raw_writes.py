@@ -14,7 +14,6 @@ an array on it is taken for its writer, and backward finds out whether anything 
 
 from __future__ import annotations
 
-import ctypes
 import math
 import sys
 import weakref
@@ -34,40 +33,28 @@ CREDIT_PER_STATEMENT = 64 << 10
 COST_PER_TENSOR = 8 << 10
 MAX_CREDIT = 32 << 20
 RESERVED_LOOKS = 4  # at a tensor too large for any credit, around assignments into arrays
-MAX_FINGERPRINT = 1 << 20  # a larger stretch of memory is compared by torch, with no second copy
-_Bytes = ctypes.c_char * MAX_FINGERPRINT
 
 
 class _Polled:
-    __slots__ = ("cost", "save", "size", "start", "unmoved")
+    __slots__ = ("cost", "save", "unmoved")
 
     def __init__(self, save: Save) -> None:
         storage = save.memory.storage()
         assert save.old is not None
         self.save = weakref.ref(save)
         self.unmoved = None if storage is None else Unmoved(storage)
-        self.start, end = save.region.byte_range()
-        stretch, saved = end - self.start, math.prod(save.region.shape) * save.dtype.itemsize
-        if save.old.values is not None and stretch <= min(MAX_FINGERPRINT, 4 * saved + 4096):
-            self.size, self.cost = stretch, COST_PER_TENSOR + stretch
+        if save.old.stretch is not None:
+            self.cost = COST_PER_TENSOR + len(save.old.fingerprint)
         else:
-            self.size, self.cost = 0, COST_PER_TENSOR + 4 * saved
+            self.cost = COST_PER_TENSOR + 4 * math.prod(save.region.shape) * save.dtype.itemsize
 
     def has_changed(self, save: Save) -> bool:
-        storage, old = save.memory.storage(), save.old
+        storage = save.memory.storage()
         if storage is None or self.unmoved is None:
             return False
         if not self.unmoved.holds_for(storage) and save.memory.may_vanish():
             return False  # `resize(refcheck=False)` has moved its array
-        if old is None or not 0 < self.size <= storage.nbytes() - self.start:
-            return has_changed(save)
-        now = memoryview(_Bytes.from_address(storage.data_ptr() + self.start))[: self.size]
-        if old.fingerprint is not None and old.fingerprint.startswith(now):
-            return False
-        if has_changed(save):
-            return True
-        old.fingerprint = bytes(now)
-        return False
+        return has_changed(save)
 
 
 def _is_of_interest(save: Save | None) -> bool:

@@ -23,12 +23,16 @@ from .regions import Regions
 from .tracer import Codes, Leave, Tracer
 
 _OF_THREADS = {Landmark.THREAD_START, Landmark.TASK_SUBMIT, Landmark.TASK_RUN}
+_DEBUGGER = Landmark.DEBUGGER
 _OLDER_THREAD = (
     "Could not see into a thread that was started before watching began. "
     "Start it, or make its pool, in the watched code."
 )
 _NESTED = "Part of the run was watched by another watch(), and is not in this trace."
 _watching = threading.local()  # `watcher` is the one that gets this thread's events
+
+
+HandOver = Callable[[list[Frame], Landmark, int], Leave | None]
 
 
 class _Displaced(NamedTuple):
@@ -40,14 +44,29 @@ class _Displaced(NamedTuple):
 class ThreadWatcher:
     """The tracer and the mode of one thread."""
 
-    def __init__(self, run: Run, codes: Codes, calls: Calls, enter: Callable[..., Any]) -> None:
+    def __init__(
+        self, run: Run, codes: Codes, calls: Calls, regions: Regions, hand_over: HandOver
+    ) -> None:
         self.run = run
         self.thread = Thread()
-        self.tracer = Adapter(run, self.thread, codes, partial(enter, self))
+        self._regions = regions
+        self._hand_over = hand_over
+        self.enter_known_module = partial(regions.owners.enter_known, self.thread)
+        self.tracer = Adapter(run, self.thread, codes, self)
         self.mode = Mode(self.tracer, calls)
         self._successor: ThreadWatcher | None = None
         self._root: tuple[FrameType, Any] | None = None
         run.threads.append(self.thread)
+
+    def enter(self, entry: LandmarkEntry, native: FrameType) -> Leave | None:
+        stack = self.thread.stack
+        if entry.mark in _OF_THREADS:
+            return self._hand_over(stack, entry.mark, id(entry.read(native)))
+        if entry.mark is _DEBUGGER:
+            self.tracer.on_debugger()
+        elif stack:
+            return self._regions.enter(self.mode, entry, native)
+        return None
 
     def install(self, root: FrameType | None = None) -> None:
         other, _watching.watcher = getattr(_watching, "watcher", None), self
@@ -99,8 +118,9 @@ class Threads:
         return sum(watcher.tracer.statements for watcher in self._watchers)
 
     def _new_watcher(self) -> ThreadWatcher:
-        self._watchers.append(ThreadWatcher(self._run, self._codes, self._calls, self._enter))
-        return self._watchers[-1]
+        watcher = ThreadWatcher(self._run, self._codes, self._calls, self._regions, self._hand_over)
+        self._watchers.append(watcher)
+        return watcher
 
     def start(self, root: FrameType | None) -> None:
         for ident, native in sys._current_frames().items():
@@ -166,14 +186,6 @@ class Threads:
             watcher.tracer.release()
             self._watchers.remove(watcher)
             self._run.threads.remove(watcher.thread)
-
-    def _enter(
-        self, watcher: ThreadWatcher, entry: LandmarkEntry, native: FrameType
-    ) -> Leave | None:
-        stack = watcher.thread.stack
-        if entry.mark in _OF_THREADS:
-            return self._hand_over(stack, entry.mark, id(entry.read(native)))
-        return self._regions.enter(watcher.mode, entry, native) if stack else None
 
     def _hand_over(self, stack: list[Frame], mark: Landmark, key: int) -> Leave | None:
         """Note the line that starts a thread or task, or begin a task's stack with it.

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from ...compat.frames import RESUMABLE, is_starting, is_yielding, running_frames
 from ...compat.landmarks import Landmark, LandmarkEntry, landmark, stands_in_for_apply
@@ -21,12 +21,22 @@ from ..state.run import Run
 from ..state.thread import Thread
 
 Leave = Callable[[Any, BaseException | None], None]
-EnterLandmark = Callable[[LandmarkEntry, FrameType], Leave | None]
 OnEvent = Callable[[FrameType, str, Any], Any]
 Role = UserFunction | LandmarkEntry | None
 
 _FORWARD = LandmarkEntry(Landmark.FUNCTION_FORWARD, "", "")
+_MODULE_CALL = Landmark.MODULE_CALL  # looking up an enum member is slow in Python 3.11
 UNMET: Any = object()  # in place of the role of code that has not been called yet
+
+
+class Landmarks(Protocol):
+    """Where a tracer reports landmarks. Each method returns what to call as the frame returns."""
+
+    def enter(self, entry: LandmarkEntry, native: FrameType) -> Leave | None:
+        """Called under `Run.guarded`, as is what it returns."""
+
+    def enter_known_module(self, native: FrameType) -> Leave | None:
+        """A quick way in for a module's call, with no guard. None if it has to go through `enter`."""
 
 
 class Codes:
@@ -174,7 +184,9 @@ class TracedFrame(Frame):
 class Tracer(ABC):
     """One thread's stack of the user's frames. An adapter adds the way that events get here."""
 
-    def __init__(self, run: Run, thread: Thread, codes: Codes, enter: EnterLandmark) -> None:
+    mutes_lines = False  # a landmark's lines are reported too, unless its frame says not to
+
+    def __init__(self, run: Run, thread: Thread, codes: Codes, landmarks: Landmarks) -> None:
         self.run = run
         self.thread = thread
         self.codes = codes
@@ -183,7 +195,8 @@ class Tracer(ABC):
         self.on_stopped: Callable[[], None] = lambda: None
         self.guarded: Callable[..., Any] = partial(run.guarded, thread)
         self._roles = codes.roles
-        self._enter_landmark = enter
+        self._enter_landmark = landmarks.enter
+        self._enter_known_module = landmarks.enter_known_module
         self._landmarks: dict[FrameType, OnEvent] = {}  # that have yet to return
         self._older: list[FrameType] = []  # the frames that were running when we started
 
@@ -215,6 +228,9 @@ class Tracer(ABC):
     def is_displaced(self) -> bool:
         """Whether another tool has taken this thread's events from us."""
         return False
+
+    def on_debugger(self) -> None:  # noqa: B027
+        """A debugger is about to take this thread's trace function."""
 
     def start(self, root: FrameType | None) -> None:
         """Begin to follow this thread.
@@ -268,12 +284,14 @@ class Tracer(ABC):
                 return None
             if self.awaits_call is not None:
                 self.before_call()
-            if isinstance(role, UserFunction):
+            if type(role) is UserFunction:
                 return None if self.in_op else self._enter(native, role).on_event
             if self.in_op and role.mark is not Landmark.CHECKPOINT_PACK:
                 return None
+            if role.mark is _MODULE_CALL and (leave := self._enter_known_module(native)):
+                return self.call_on_return(native, leave)
             leave = self.guarded(self._enter_landmark, role, native)
-            return leave and self.call_on_return(native, leave)
+            return leave and self.call_on_return(native, partial(self.guarded, leave))
         except RecursionError:  # the program is about to get one too
             return None
         except Exception as error:
@@ -323,16 +341,18 @@ class Tracer(ABC):
 
     def call_on_return(self, native: FrameType, leave: Leave) -> OnEvent:
         """The trace function of a landmark's frame."""
-        errors: list[BaseException] = []
+        if self.mutes_lines:
+            native.f_trace_lines = False
+        error = None
 
         def on_event(native: FrameType, event: str, arg: Any) -> None:
+            nonlocal error
             if event == "return":
-                self.follow(native, None)
                 self._landmarks.pop(native, None)
-                error = errors.pop() if errors else None
-                self.guarded(leave, arg, error if arg is None else None)
+                raised, error = error, None
+                leave(arg, raised if arg is None else None)
             elif event == "exception":
-                errors[:] = [arg[1]]
+                error = arg[1]
 
         self._landmarks[native] = on_event
         return on_event
@@ -344,6 +364,7 @@ class Tracer(ABC):
             if native not in alive:
                 on_event(native, "exception", (None, RuntimeError(), None))
                 on_event(native, "return", None)
+                self.follow(native, None)
         for frame in self.thread.stack[::-1]:
             if isinstance(frame, TracedFrame) and frame.native not in alive:
                 self.leave(frame, None)

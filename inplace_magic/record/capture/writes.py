@@ -56,9 +56,9 @@ class Writes:
         if base is not None and not call.needed_grad:
             call.needed_grad = tuple([source.requires_grad for source in call.inputs])
         memory = memory_of(tensor)
-        target = Target(tensor, memory, version_of(tensor))
         if memory is None:
-            return self._saved_values(call, tensor) or target
+            return self._saved_values(call, tensor) or Target(tensor, None, version_of(tensor))
+        target = Target(tensor, memory, version_of(tensor, memory.is_wrapped))
         if memory.aliases:
             target.alias = memory.alias_of(tensor)
         if memory.saves is not None and may_be_saved(memory):
@@ -116,7 +116,7 @@ class Writes:
                 self._run.recording.writes += 1
             if memory is None:
                 continue
-            write = position, name, target.version, version_of(target.tensor)
+            write = position, name, target.version, version_of(target.tensor, memory.is_wrapped)
             recent = memory.recent
             memory.recent = (*recent[1 - RECENT_WRITES :], write)
             if op.sets:
@@ -156,6 +156,8 @@ def _move_saves(target: Target) -> None:
             assert memory is not None
             if save.object_id == id(tensor) and not save.is_result:
                 save.point_at(tensor, memory)
+                if save.old is not None:
+                    save.old.stretch = None
             elif save.base_id == id(tensor):
                 add_save(memory, save)  # it keeps the old values, but still shares the counter
 

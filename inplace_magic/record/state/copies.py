@@ -6,6 +6,8 @@ measured, and never whether it is noticed.
 
 from __future__ import annotations
 
+import ctypes
+import math
 import weakref
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from ...compat.modes import unobserved
 from ...compat.tensors import base_of
+from ...model import Region
 from .checksums import are_equal, checksum
 from .cross_cell import CrossCellState
 from .events import Events
@@ -20,6 +23,8 @@ from .memory import Memory
 from .saves import Copy, Save, live_saves
 
 LARGE_LOADED_PARAMETER = 256 << 10
+MAX_FINGERPRINT = 1 << 20  # a larger stretch of memory is compared by torch, with no second copy
+_Bytes = ctypes.c_char * MAX_FINGERPRINT
 
 
 def current_values(save: Save) -> Tensor | None:
@@ -40,11 +45,35 @@ def differs(old: Copy, now: Tensor) -> bool:
 
 def has_changed(save: Save) -> bool:
     """Whether its memory differs from its copy. See NOTE [Memory that can vanish]."""
-    if save.old is None:
+    old, storage = save.old, save.memory.storage()
+    if old is None or storage is None:
+        return False
+    stretch = _bytes_at(storage, *old.stretch) if old.stretch else None
+    if stretch and old.fingerprint.startswith(stretch):
         return False
     with unobserved():
         now = current_values(save)
-        return now is not None and differs(save.old, now)
+        if now is not None and differs(old, now):
+            return True
+    if stretch:  # only bytes between its elements have changed
+        old.fingerprint = bytes(stretch)
+    return False
+
+
+def _bytes_at(storage: torch.UntypedStorage, start: int, end: int) -> memoryview | None:
+    """A stretch of a CPU's memory, with no copy. None if the storage has shrunk."""
+    if end > storage.nbytes():
+        return None
+    return memoryview(_Bytes.from_address(storage.data_ptr() + start))[: end - start]
+
+
+def _take_fingerprint(save: Save, old: Copy, region: Region) -> None:
+    """Keep the bytes of a save that has just been copied, unless they are many more than its own."""
+    start, end = region.byte_range()
+    storage, own = save.memory.storage(), math.prod(region.shape) * region.itemsize
+    if storage is not None and 0 < end - start <= min(MAX_FINGERPRINT, 4 * own + 4096):
+        if stretch := _bytes_at(storage, start, end):
+            old.stretch, old.fingerprint = (start, end), bytes(stretch)
 
 
 class Copies:
@@ -107,12 +136,15 @@ class Copies:
             return
         # Weights from a file are seldom written outside torch, and would use up the budget.
         is_loaded_weight = not memory.exposed and tensor is not None and _is_large_weight(tensor)
+        is_new = save.old is None
         if not self.copy(save, with_values=not is_loaded_weight) or save.old is None:
             return
         save.is_guarded = True
         # A device's tensors are compared once, in backward, since comparing synchronises.
         if not (save.is_polled or is_loaded_weight) and save.old.is_on_cpu:
             save.is_polled = True
+            if is_new and save.old.values is not None:
+                _take_fingerprint(save, save.old, save.region)
             self._polled.append(weakref.ref(save))
             self._events.save_polled.emit(save)
 

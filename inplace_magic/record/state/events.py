@@ -34,9 +34,9 @@ class Event(list[Callable[P, None]], Generic[P]):
         if handler in self:
             self.remove(handler)
 
-    def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        for handler in (*self,):
-            handler(*args, **kwargs)
+    def emit(self, *args: P.args, **_: P.kwargs) -> None:
+        for handler in self.copy():
+            handler(*args)  # type: ignore[call-arg]
 
 
 class Events:
@@ -56,7 +56,8 @@ class Events:
         self.call_failed: Event[[Call, BaseException]] = Event()
         self.attribute_set: Event[[Tensor, str]] = Event()  # `.grad` and its kin, just before
         self.hook_added: Event[[Call]] = Event()  # `Tensor.register_hook`, just before
-        self.node_made: Event[[LiveNode, Call | None]] = Event()  # or first met; parents first
+        self.node_made: Event[[LiveNode]] = Event()  # or first met; parents first
+        self.leaf_made: Event[[LiveNode, Call | None]] = Event()  # the node of a leaf, likewise
         self.alias_made: Event[[Call, Tensor | None, Memory, Alias | None]] = Event()  # None: same
 
         self.before_write = WriteEvent()

@@ -133,7 +133,7 @@ class Memory(HasSlots):
     def add_alias(
         self, tensor: Tensor, source: Tensor | None, op: str, position: Position
     ) -> Alias:
-        previous = None if source is None else self.alias_of(source)
+        previous = self.alias_of(source) if self.aliases and source is not None else None
         if previous is not None and len(previous.ops) > MAX_CHAIN:
             previous = previous.previous
         if self.aliases is None:

@@ -196,6 +196,8 @@ def best_name(
 
     Prefer the very object, a parameter's place in its model, then what `statement` calls it.
     """
+    if len(candidates) < 2:
+        return str(candidates[0].path) if candidates else None
     roots = {path.root for path in mentions(statement)} if statement else ()
 
     def rank(named: Named) -> tuple[int, ...]:
@@ -209,7 +211,7 @@ def best_name(
             len(links),
         )
 
-    return str(min(candidates, key=rank).path) if candidates else None
+    return str(min(candidates, key=rank).path)
 
 
 def holder_of(namespace: Namespace, found: Found) -> HolderKey:

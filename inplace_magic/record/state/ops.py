@@ -146,8 +146,9 @@ class Op:
 
     def targets(self, args: Args, kwargs: Kwargs) -> list[Tensor]:
         """The tensors that this call is about to write."""
-        if self.rule is _first and args and type(args[0]) is Tensor and "out" not in kwargs:
-            return [args[0]]
+        if self.rule in (_first, _rebinding) and args and "out" not in kwargs:
+            if type(args[0]) is Tensor or type(args[0]) is Parameter:
+                return [args[0]]
         written = list(self.rule(args, kwargs)) if self.rule else []
         if kwargs:
             written.append(kwargs.get("out"))

@@ -42,14 +42,16 @@ LoggedWrite = tuple[Write, GraphNode | None]
 class Copy:
     """What a tensor held when it was saved: its values, or past the budget their checksum."""
 
-    __slots__ = ("__weakref__", "checksum", "fingerprint", "layout", "shape", "values")
+    __slots__ = ("__weakref__", "checksum", "fingerprint", "layout", "shape", "stretch", "values")
 
     def __init__(self, region: Tensor, shape: tuple[int, ...]) -> None:
         self.layout = region.shape, region.dtype, region.device
         self.shape = shape  # with its expanded dimensions, which `values` has only once
         self.values: Tensor | None = None
         self.checksum: Checksum = b""
-        self.fingerprint: bytes | None = None  # its stretch of memory, which is quick to compare
+        # Where its bytes start and end in memory, and those bytes, which are quick to compare.
+        self.stretch: tuple[int, int] | None = None
+        self.fingerprint = b""
 
     @property
     def is_on_cpu(self) -> bool:

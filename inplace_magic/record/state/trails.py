@@ -45,6 +45,9 @@ class Trails:
         self._memories: dict[Tag, set[Memory]] = {}
         self._tidy_at = 64
 
+    def __bool__(self) -> bool:
+        return bool(self._tags)
+
     def follow(self, memory: Memory, tag: Tag) -> None:
         if len(self._tags) > self._tidy_at:  # at each doubling, so that it is amortised
             self._forget_the_dead()

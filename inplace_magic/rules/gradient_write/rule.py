@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
-from operator import attrgetter
 
 from ...compat.modes import unobserved
 from ...compat.nodes import is_built_in, sequence_nr
@@ -18,8 +16,6 @@ from ...record.state.saves import LiveNode
 from ..rule import Rule
 from .evidence import GradientWrite
 from .forks import Delivery, Forks
-
-_NUMBER = attrgetter("sequence_nr")
 
 
 class GradientWriteRule(Rule):
@@ -39,11 +35,14 @@ class GradientWriteRule(Rule):
         self._has_hooks |= "register_prehook" in frame.statement.method_names  # no mode sees it
 
     def _may_run_python(self, backward: Backward) -> bool:
-        if self._has_hooks or any(has_hooks(n.leaf) for n in backward.wanted if n.leaf is not None):
+        if self._has_hooks:
             return True
-        if min(map(_NUMBER, backward.executed), default=math.inf) < self._first_number:
-            return True  # it may have got its hooks in an earlier cell
-        return not all(map(is_built_in, {live.name for live in backward.executed}))
+        for live in backward.executed:
+            if live.sequence_nr < self._first_number:
+                return True  # it may have got its hooks in an earlier cell
+            if not is_built_in(live.name):
+                return True
+        return any(has_hooks(live.leaf) for live in backward.wanted if live.leaf is not None)
 
     def backward_begins(self, backward: Backward) -> None:
         if self._may_run_python(backward):

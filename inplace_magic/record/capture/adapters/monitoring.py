@@ -22,7 +22,7 @@ from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
 from ..mode import LOOKS, UNEVENTFUL, WatchMode
-from ..tracer import Codes, EnterLandmark, OnEvent, TracedFrame, Tracer
+from ..tracer import Codes, Landmarks, OnEvent, TracedFrame, Tracer
 
 assert sys.version_info >= (3, 12)
 
@@ -164,8 +164,8 @@ _monitor = _Monitor()
 
 
 class MonitoringTracer(Tracer):
-    def __init__(self, run: Run, thread: Thread, codes: Codes, enter: EnterLandmark) -> None:
-        super().__init__(run, thread, codes, enter)
+    def __init__(self, run: Run, thread: Thread, codes: Codes, landmarks: Landmarks) -> None:
+        super().__init__(run, thread, codes, landmarks)
         self.is_looking_away = False
         thread.in_hook = self.guarded
 

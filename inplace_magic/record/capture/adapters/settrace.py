@@ -16,26 +16,20 @@ from typing import Any
 
 from ....compat.debugger import settrace
 from ....compat.frames import running_frames
-from ....compat.landmarks import Landmark, LandmarkEntry
+from ....compat.landmarks import Landmark
 from ...program.frames import UserFunction
 from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
 from ..mode import DISPLACED, LOOKS, UNEVENTFUL, WatchMode
-from ..tracer import Codes, EnterLandmark, Leave, OnEvent, TracedFrame, Tracer
-
-_DEBUGGER = Landmark.DEBUGGER
+from ..tracer import Codes, Landmarks, OnEvent, TracedFrame, Tracer
 
 
 class SetTraceTracer(Tracer):
-    def __init__(self, run: Run, thread: Thread, codes: Codes, enter: EnterLandmark) -> None:
-        def enter_or_give_way(entry: LandmarkEntry, native: FrameType) -> Leave | None:
-            if entry.mark is _DEBUGGER:
-                self._await_debuggers_leaving()
-                return None
-            return enter(entry, native)
+    mutes_lines = True
 
-        super().__init__(run, thread, codes, enter_or_give_way)
+    def __init__(self, run: Run, thread: Thread, codes: Codes, landmarks: Landmarks) -> None:
+        super().__init__(run, thread, codes, landmarks)
         self.function = self.on_call
         thread.in_hook = self._untraced
 
@@ -65,10 +59,6 @@ class SetTraceTracer(Tracer):
     def is_displaced(self) -> bool:
         return gettrace() not in (self.function, getattr, None)
 
-    def call_on_return(self, native: FrameType, leave: Leave) -> OnEvent:
-        native.f_trace_lines = False
-        return Tracer.call_on_return(self, native, leave)
-
     def _untraced(self, action: Callable[..., Any], *args: Any) -> Any:
         traced_by = gettrace()
         try:
@@ -87,7 +77,7 @@ class SetTraceTracer(Tracer):
         else:
             self.run.gap(DISPLACED)
 
-    def _await_debuggers_leaving(self) -> None:
+    def on_debugger(self) -> None:
         """Take tracing up again as soon as the debugger lets go.
 
         `continue` takes the trace function away. A profile function hears of it at once.

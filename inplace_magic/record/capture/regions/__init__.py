@@ -22,7 +22,8 @@ from .functions import Functions
 from .opaque import Opaque
 from .owners import Owners
 
-_MODULE_CALL = Landmark.MODULE_CALL  # looking up an enum member is slow in Python 3.11
+# Looking up an enum member is slow in Python 3.11.
+_MODULE_CALL, _BACKWARD = Landmark.MODULE_CALL, Landmark.BACKWARD
 
 
 def _nested(outer: Leave, inner: Leave | None) -> Leave:
@@ -37,7 +38,7 @@ def _nested(outer: Leave, inner: Leave | None) -> Leave:
 class Regions:
     def __init__(self, run: Run, nodes: Nodes, writes: Writes, calls: Calls) -> None:
         self._run = run
-        self._owners = Owners(run)
+        self.owners = Owners(run)
         self._backwards = Backwards(run, nodes, writes)
         self._functions = Functions(run, nodes, writes, calls)
         self._checkpoints = Checkpoints(run, nodes)
@@ -49,20 +50,24 @@ class Regions:
         if self._run.thread.waiting and mark is not Landmark.CHECKPOINT_PACK:
             self._run.thread.catch_up()
         if mark is _MODULE_CALL:
-            leave = self._owners.enter(subject.module, native.f_back)
+            leave = self.owners.enter(subject.module, native.f_back)
             if not issubclass(type(subject.module), torch.jit.ScriptModule):
                 return leave
             return _nested(leave, opaque.enter_script(mode, *subject))
+        if mark is _BACKWARD:
+            return self._backwards.enter(mode, subject)
         match mark:
-            case Landmark.BACKWARD:
-                return self._backwards.enter(mode, subject)
             case Landmark.OPTIMIZER_STEP:
-                leave = self._owners.enter(subject.optimizer)
+                leave = self.owners.enter(subject.optimizer)
                 leave = _nested(leave, self._bulk_writes.enter_step(mode, subject))
                 stepped = self._run.events.optimizer_stepped
                 return _nested(lambda result, error: stepped.emit(subject.optimizer), leave)
+            case Landmark.ZERO_GRAD:
+                # With `set_to_none` it writes nothing, and only a kept step shows what it drops.
+                if subject is True and not self._run.events.attribute_set:
+                    return mode.suspend()
             case Landmark.MODULE_INIT:
-                self._owners.note_built(subject)
+                self.owners.note_built(subject)
             case Landmark.FUNCTION_APPLY | Landmark.FUNCTION_FORWARD:
                 applied = subject or read_function_call(native)
                 if in_transform():

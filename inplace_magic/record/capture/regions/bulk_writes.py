@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -24,12 +25,16 @@ _FUSED_STEP = Op("step", bypass=Bypass.KERNEL)
 _BUFFER_SYNC = Op("broadcast", bypass=Bypass.BUFFER_SYNC)
 
 
-def _matters(tensor: Tensor, run: Run) -> bool:
-    """Whether a write to this tensor could be part of a finding."""
-    memory = memory_of(tensor)
-    if memory is None or memory.keepers or run.trails.tags_on(memory):
-        return True
-    return may_be_saved(memory)
+def _any_matters(values: Iterable[Any], run: Run) -> bool:
+    """Whether a write to any tensor among these values could be part of a finding."""
+    has_tags = bool(run.trails)
+    for tensor in tensors_in(values):
+        memory = memory_of(tensor)
+        if memory is None or memory.keepers or (has_tags and run.trails.tags_on(memory)):
+            return True
+        if memory.saves is not None and may_be_saved(memory):
+            return True
+    return False
 
 
 def _parameters(step: StepCall, run: Run) -> list[Tensor]:
@@ -38,16 +43,16 @@ def _parameters(step: StepCall, run: Run) -> list[Tensor]:
     is_built_in = getattr(torch.optim, cls.__name__, None) is cls
     if not is_built_in or step.has_extras or optimizer.defaults.get("differentiable"):
         return []
-    found = []
+    found: list[Tensor] = []
+    others = []  # the step writes its state, and some options make it write the gradient too
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if (grad := parameter.grad) is not None:
-                # The step writes its state, and some options make it write the gradient too.
-                state = tensors_in(optimizer.state.get(parameter, {}).values())
-                if any(_matters(tensor, run) for tensor in (grad, *state)):
-                    return []
                 found.append(parameter)
-    return found
+                others.append(grad)
+    for state in dict.values(optimizer.state):
+        others += state.values() if isinstance(state, dict) else (state,)
+    return [] if _any_matters(others, run) else found
 
 
 class BulkWrites:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from ....compat.landmarks import CompiledCall, is_loader_worker
 from ....compat.tensors import version_of
 from ...program.frames import Frame
-from ...program.paths import MISSING, Found, Path, module_attributes
+from ...program.paths import MISSING, Found, Path, module_attributes, resolve
 from ...program.position import Position
 from ...program.user_code import is_library_function
 from ...program.walk import bound_values, tensors_under
@@ -30,6 +30,7 @@ from ..tracer import Leave
 from ..writes import Writes
 
 _SCRIPTS = (torch.jit.ScriptFunction, torch.ScriptMethod)
+_FUNCTIONS = frozenset(map(id, (types.FunctionType, types.BuiltinFunctionType, *_SCRIPTS)))
 _TRANSPARENT = {*sys.stdlib_module_names, "torch", "numpy", "inplace_magic"}
 _EAGER = "Use --eager to run it as plain Python, and have it checked."
 
@@ -179,13 +180,17 @@ def _is_variable(callee: Found) -> bool:
 
 def _names_native_code(paths: list[Path], frame: Frame) -> bool:
     """Whether any of the paths leads, just now, to something that may run native code."""
-    return any(_may_run_native_code(_callee_at(path, frame)) for path in paths)
-
-
-def _callee_at(path: Path, frame: Frame) -> Any:
-    if path.links:
-        return find(frame, path)[1].value
-    return frame.namespace_for(path.root).variables().get(path.root)  # quicker than `find`
+    own: Mapping[str, Any] | None = None  # reading a function's variables is slow, so only once
+    for path in paths:
+        is_own = path.root in frame.code.local_names
+        if own is None and (is_own or path.links):
+            own = frame.locals.variables()
+        scope = own if own and is_own else frame.namespace_for(path.root).variables()
+        root = scope.get(path.root, MISSING)
+        callee = resolve(root, path, own).value if path.links else root
+        if id(type(callee)) in _FUNCTIONS and _may_run_native_code(callee):
+            return True
+    return False
 
 
 def _tensors_of(value: Any) -> list[Tensor]:

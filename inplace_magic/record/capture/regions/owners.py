@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import weakref
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
+
+from ....compat.landmarks import called_module
 from ....model import Owner
+from ...program.frames import Frame
 from ...program.paths import Path, ValueKind, module_attributes, value_kind
 from ...program.user_code import is_third_party
 from ...program.walk import submodules, walk
 from ...state.names import find
 from ...state.run import Run
+from ...state.thread import Thread
 from ..tracer import Leave
 
 MAX_NESTING = 64
+
+
+class _Known(NamedTuple):
+    reference: weakref.ref
+    owner: Owner
+    is_script: bool
 
 
 class Owners:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._names = run.names
-        self._known: dict[int, tuple[weakref.ref, Owner]] = {}  # by id: a module may define __eq__
+        self._known: dict[int, _Known] = {}  # by id: a module may define __eq__
         self._built = run.cross_cell.built
         self._tidy()
 
@@ -38,19 +49,33 @@ class Owners:
     def enter(self, value: Any, caller: FrameType | None = None) -> Leave:
         """Count what follows as the work of a module or optimizer."""
         known = self._known.get(id(value))
-        if known is None or known[0]() is not value:
+        if known is None or known.reference() is not value:
             path = self._path(value)
             for inner, member, _ in walk(value, path, submodules, max_depth=MAX_NESTING):
-                self._known[id(member)] = weakref.ref(member), self._owner(member, inner)
+                is_script = issubclass(type(member), torch.jit.ScriptModule)
+                owner = self._owner(member, inner)
+                self._known[id(member)] = _Known(weakref.ref(member), owner, is_script)
             known = self._known[id(value)]
-        frame = self._run.frame
+        return self._enter(self._run.frame, known.owner, caller)
+
+    def enter_known(self, thread: Thread, native: FrameType) -> Leave | None:
+        """`enter` for a module's call that changes only its thread's frame, or else None."""
+        module = called_module(native)
+        if (known := self._known.get(id(module))) is None or thread.waiting or not thread.stack:
+            return None
+        reference, owner, is_script = known
+        if is_script or reference() is not module:
+            return None
+        return self._enter(thread.stack[-1], owner, native.f_back)
+
+    def _enter(self, frame: Frame, owner: Owner, caller: FrameType | None) -> Leave:
         if not frame.clock:
             frame.settle()
         outer, called_at = frame.site, None
-        if caller is not None and caller is not frame.native and known[1].is_single:
+        if caller is not None and caller is not frame.native and owner.is_single:
             if is_third_party(filename := caller.f_code.co_filename):
                 called_at = filename, caller.f_lineno
-        frame.site = outer.inside(known[1], frame.native.f_lasti, frame.clock, called_at)
+        frame.site = outer.inside(owner, frame.native.f_lasti, frame.clock, called_at)
 
         def leave(result: Any, error: BaseException | None) -> None:
             frame.site = outer
