@@ -8,6 +8,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import islice, pairwise
 from types import CodeType, FrameType
 from typing import Any
@@ -97,6 +98,26 @@ def drops_result(code: CodeType, offset: int) -> bool:
     if next(names) == "PRECALL":  # Python 3.11 may make the call from here
         next(names)
     return next(names, "") == "POP_TOP"
+
+
+def is_unbound_before(code: CodeType, name: str, lineno: int) -> bool:
+    """Whether a function's own variable is no argument, and nothing above this line assigns it."""
+    arguments = inspect.getargs(code)
+    if name not in code.co_varnames or name in (*arguments.args, *arguments[1:]):
+        return False
+    return name not in code.co_cellvars and lineno <= _first_stores(code).get(name, 0)
+
+
+@lru_cache(maxsize=256)
+def _first_stores(code: CodeType) -> dict[str, int]:
+    """The first line that assigns each variable."""
+    first: dict[str, int] = {}
+    for instruction in dis.get_instructions(code):
+        if "STORE_FAST" in instruction.opname:  # from Python 3.13 on, one may have two names
+            names, line = instruction.argval, instruction.positions and instruction.positions.lineno
+            for name in (names,) if isinstance(names, str) else names:
+                first[name] = min(first.get(name, line or 0), line or 0)
+    return first
 
 
 def running_frames(frame: FrameType | None) -> list[FrameType]:

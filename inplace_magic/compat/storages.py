@@ -122,7 +122,7 @@ class Unmoved:
             root = _root(array)
             self._array = ctypes.py_object.from_buffer(ctypes.c_size_t(id(root)))
             self._array_data = ctypes.c_size_t.from_address(id(root) + object.__basicsize__)
-            self._extent = _address(root), root.nbytes
+            self._extent = self._array_data.value, root.nbytes
 
     def holds_for(self, storage: UntypedStorage) -> bool:
         if storage.data_ptr() != self._data:  # it may have let go of the array
@@ -138,7 +138,8 @@ def array_is_owned(array: Any) -> bool:
 
 
 def _address(array: Any) -> int:
-    return sys.modules["numpy"].ndarray.__array_interface__.__get__(array)["data"][0]
+    """Where an array's data starts. That pointer is the first member of the object."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def _root(array: Any) -> Any:

@@ -7,19 +7,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from ...compat.frames import drops_result
 from ...compat.landmarks import only_dispatches
-from ...compat.modes import DISPATCHER_CODE, hidden_from_modes, insert_mode, remove_mode
+from ...compat.modes import DISPATCHER_CODE, hidden_from_modes, insert_mode, mode_depth, remove_mode
 from ..program.position import LibraryLine
 from ..program.user_code import RELAY_NAME, is_library_file
 from ..state.calls import Call
-from ..state.ops import METADATA, Args, Kwargs, Op, describe, may_name_a_target
+from ..state.ops import Args, Kwargs, Op, describe, may_name_a_target
 from .calls import Calls
 from .tracer import Leave, Tracer
 
@@ -29,8 +31,6 @@ DISPLACED = (
     "Let it continue, with no breakpoint set, to be watched again."
 )
 _LOST_BACKWARD = "A backward pass could not be followed, so its gradients were not checked."
-_OPS: dict[Any, Op] = {}
-UNEVENTFUL: set[Any] = set()  # `shape`, `dim` and the like
 # What is typed at a debugger's prompt to see a tensor. It leaves nothing unchecked.
 LOOKS = {Tensor.__repr__, Tensor.__format__, Tensor.item, Tensor.tolist}
 LOOKS |= {getattr(Tensor, name).__get__ for name in ("grad", "grad_fn")}
@@ -40,19 +40,31 @@ Relay = Callable[[Any, Args, Kwargs], Any]
 _call_directly: Relay = lambda func, args, kwargs: func(*args, **kwargs)  # noqa: E731
 
 
-def _learn(func: Any) -> Op:
-    op = describe(func)
-    if len(_OPS) < MAX_CACHED_OPS:
-        _OPS[func] = op
-        if op.name in METADATA:
-            UNEVENTFUL.add(func)
-    return op
+class _Ops(dict[Any, Op]):
+    """What each torch function is."""
+
+    def __missing__(self, func: Any) -> Op:
+        op = describe(func)
+        if len(self) < MAX_CACHED_OPS:
+            self[func] = op
+        return op
 
 
-class _Caller(NamedTuple):
+OPS = _Ops()
+
+
+def is_plain_leaf(tensor: Tensor) -> bool:
+    """Whether reading its `.grad` can neither warn nor be seen by another mode."""
+    return type(tensor) is Parameter and not mode_depth() and tensor.is_leaf
+
+
+@dataclass(slots=True)
+class _Caller:
+    """One instruction that calls torch."""
+
     relay: Relay  # calls a function as if from that line, so that its warnings still point there
     library: LibraryLine | None
-    only_dispatches: bool
+    is_thin: bool  # it is in a wrapper of torch's that only hands the call on
     drops_result: bool
     code: CodeType  # kept, so that its id is not reused
 
@@ -77,11 +89,12 @@ class WatchMode(TorchFunctionMode):
         self._run = tracer.run
         self._thread = tracer.thread
         self._calls = calls
+        self._hidden = hidden_from_modes()  # no call can come while it is entered
         self._before_call = tracer.run.events.before_call
-        self.callers: dict[int, _Caller] = {}  # by code and instruction
+        self.callers: dict[tuple[int, int], _Caller] = {}  # by the code's id, and the offset
         self.engine_calls = 0
 
-    def run_call(self, func: Any, args: Args, kwargs: Kwargs, native: Any) -> Any:
+    def run_call(self, op: Op, func: Any, args: Args, kwargs: Kwargs, native: Any) -> Any:
         """Run one torch call that `native` makes, with its events before and after.
 
         This is `run.guarded` and more, spelled out because it runs for every op.
@@ -90,11 +103,11 @@ class WatchMode(TorchFunctionMode):
         relay, call, is_backward = _call_directly, None, False
         try:
             try:
-                op = _OPS.get(func) or _learn(func)
-                if native.f_code is DISPATCHER_CODE:
+                if (code := native.f_code) is DISPATCHER_CODE:
                     native = native.f_back.f_back
-                key = id(native.f_code) << 24 | native.f_lasti
-                relay, library, is_thin, drops, _ = self.callers.get(key) or self._caller_at(native)
+                    code = native.f_code
+                caller = self.callers.get((id(code), native.f_lasti)) or self._caller_at(native)
+                relay = caller.relay
                 if tracer.awaits_call is not None:
                     tracer.before_call()
                 if not (run.is_active and thread.stack):
@@ -104,13 +117,13 @@ class WatchMode(TorchFunctionMode):
                     frame = thread.stack[-1]
                     if native is frame.native:
                         call = Call(op, func, args, kwargs, frame.position(), True)
-                        call.is_dropped = drops
+                        call.is_dropped = caller.drops_result
                     else:
-                        library = self._library_line(native) if is_thin else library
+                        library = self._library_line(native) if caller.is_thin else caller.library
                         call = Call(op, func, args, kwargs, frame.position(library), False)
                     is_awaited = thread.waiting or thread.backwards or self._before_call
                     if op.may_write or is_awaited or (kwargs and may_name_a_target(kwargs)):
-                        with run.lock, hidden_from_modes():
+                        with run.lock, self._hidden:
                             if run.thread is not thread:
                                 run.switch_to(thread)
                             self._calls.before(call)
@@ -135,7 +148,7 @@ class WatchMode(TorchFunctionMode):
                 run.guarded(thread, self._calls.failed, call, error)
                 raise
             try:
-                with run.lock, hidden_from_modes():
+                with run.lock, self._hidden:
                     if run.thread is not thread:
                         run.switch_to(thread)
                     if run.is_active:
@@ -164,11 +177,11 @@ class WatchMode(TorchFunctionMode):
         return False
 
     def _caller_at(self, frame: FrameType) -> _Caller:
-        key = id(frame.f_code) << 24 | frame.f_lasti
+        key = id(frame.f_code), frame.f_lasti
         return self.callers.get(key) or self.callers.setdefault(key, _caller(frame))
 
     def _library_line(self, native: FrameType | None) -> LibraryLine | None:
-        while native is not None and self._caller_at(native).only_dispatches:
+        while native is not None and self._caller_at(native).is_thin:
             native = native.f_back
         return self._caller_at(native).library if native else None
 

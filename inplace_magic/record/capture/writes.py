@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor, is_grad_enabled
 
 from ...compat.modes import is_caching_weights
-from ...compat.tensors import is_wrapped, sparse_parts, version_of
+from ...compat.tensors import base_of, is_wrapped, sparse_parts, version_of
 from ...facts import Bypass
 from ..state.calls import Call, Target
 from ..state.interests import (
@@ -103,7 +103,7 @@ class Writes:
         is_in_call = not call.from_user or len(self._run.thread.stack) > 1
         if is_in_call and (not position.site.in_library or call.in_inplace_module):
             of_call |= IN_CALL
-        if_unrecorded = None
+        from_history = None
         for target in call.targets:
             memory, node = target.memory, target.node
             if target.is_scratch and node is None:
@@ -129,20 +129,22 @@ class Writes:
             if node is not None:
                 mask |= RECORDED | IN_CALL if is_in_call else RECORDED
             if node is None or target.alias is not None:
-                if if_unrecorded is None:
-                    if_unrecorded = _interest_if_unrecorded(call)
-                mask |= if_unrecorded
+                if from_history is None:
+                    from_history = FROM_HISTORY if _takes_from_history(call) else 0
+                mask |= from_history
+                if (target.alias or base_of(target.tensor).requires_grad) and is_caching_weights():
+                    mask |= WHILE_CACHING
             for handler in self._after_write[mask]:
                 handler(call, target)
 
 
-def _interest_if_unrecorded(call: Call) -> int:
-    mask = WHILE_CACHING if is_caching_weights() else 0
+def _takes_from_history(call: Call) -> bool:
+    """Whether an input requires grad, other than the one tensor that is written."""
     only = call.targets[0].tensor if len(call.targets) == 1 else None
-    for source in call.inputs:
+    for source in call.inputs:  # noqa: SIM110  (a generator would double the cost)
         if source is not only and source.requires_grad:
-            return mask | FROM_HISTORY
-    return mask
+            return True
+    return False
 
 
 def _move_saves(target: Target) -> None:

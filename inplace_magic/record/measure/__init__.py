@@ -46,8 +46,11 @@ class Measuring:
         right_pass, _ = self._of(backward)
         if any(save.unnoticed for save in copied):
             right_pass.carry(is_late=False)
-        else:
-            right_pass.follow({live for live in backward.executed if _is_suspect(live, copied)})
+            return
+        suspects = {live for live in backward.executed if _is_suspect(live, copied)}
+        guarded = set(filter(_is_only_guarded, suspects))
+        right_pass.follow(suspects - guarded)
+        right_pass.follow_if_changed(guarded)
 
     def _on_copy(self, save: Save) -> None:
         for thread in self._run.threads:
@@ -101,6 +104,13 @@ class Measuring:
             right_pass, _ = self._of(backward)
             del self._passes[backward]
             right_pass.finish(result)
+
+
+def _is_only_guarded(live: LiveNode) -> bool:
+    """Whether a node is under suspicion only because code outside torch can reach what it saved."""
+    if live.python_since or live.checkpoint or not is_built_in(live.name):
+        return False
+    return all(save.is_guarded and not save.bypass for save in live.saves if save.old is not None)
 
 
 def _is_suspect(live: LiveNode, copied: set[Save]) -> bool:

@@ -27,6 +27,7 @@ from ..state.run import Run
 from ..state.saves import LiveNode, live_node
 from .arrival import Arrival
 from .causes import Causes
+from .changes import changed_saves
 from .cut_short import spread_past_error
 from .rights import Grads, merged, unknown
 from .visit import Visit
@@ -53,6 +54,17 @@ class RightPass:
     def follow(self, among: set[LiveNode]) -> None:
         for node, live in self._backward.nodes(among - self._followed):
             self.follow_node(node, live)
+
+    def follow_if_changed(self, among: set[LiveNode]) -> None:
+        """Follow each of these built-in nodes only if, as its turn comes, a copied save differs."""
+        for node, live in self._backward.nodes(among):
+            hook = partial(self._hook, self._follow_if_changed, node, live)
+            self._backward.handles.append(node.register_prehook(hook))
+
+    def _follow_if_changed(self, node: Node, live: LiveNode, incoming: Grads) -> None:
+        if live not in self._followed and changed_saves(self._backward, live, {}):
+            self.follow_node(node, live)  # too late for its pre-hook, but not for its post-hook
+            self._before(node, live, incoming)
 
     def follow_node(self, node: Node, live: LiveNode) -> None:
         if live not in self._followed:

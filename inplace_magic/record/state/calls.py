@@ -218,6 +218,8 @@ class Backward:
 
     def nodes(self, among: set[LiveNode]) -> Iterator[tuple[Node, LiveNode]]:
         """The real nodes, which our records must not hold."""
+        if not among:
+            return
         pending, seen, left = list(self.roots), set(self.roots), len(among)
         while pending and left:
             node = pending.pop()

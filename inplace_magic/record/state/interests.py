@@ -20,7 +20,7 @@ RECORDED = 16  # by autograd
 FROM_HISTORY = 32  # it took values from another tensor that requires grad, with no node to show it
 FIRST = 64  # one of the first two writes to its memory, or a rebinding of `.data`
 COLLECTIVE = 128
-WHILE_CACHING = 256  # casts or parametrized weights are being cached, and it is not recorded
+WHILE_CACHING = 256  # it may be to a weight, while casts or parametrized weights are cached
 
 OnWrite = Callable[[Call, Target], None]
 F = TypeVar("F", bound=Callable[..., None])

@@ -125,11 +125,14 @@ class Op:
     is_collective: bool = False
     sets: str | None = None  # the attribute, for `t.data = ...` and its kin
     compiled: str | None = None  # the function's name, for all that a compiled call writes
+    is_uneventful: bool = field(init=False)  # `shape`, `dim` and the like
+    gets_grad: bool = field(init=False)
     may_write: bool = field(init=False)  # with no keyword, or else it changes an attribute
     reads_target: bool = field(init=False)  # what it writes depends on what was there
     carries_values: bool = field(init=False)  # not if inputs give only a shape, or it detaches
 
     def __post_init__(self) -> None:
+        self.is_uneventful, self.gets_grad = self.name in METADATA, self.name == "grad"
         self.may_write = bool(self.rule or self.is_composite or self.sets)
         self.reads_target = self.name not in _OVERWRITES
         self.carries_values = not self.name.endswith(("_like", "_as", "_as_")) and not (

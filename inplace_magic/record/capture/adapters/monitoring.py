@@ -21,7 +21,7 @@ from ....compat.modes import hide_from_compiler
 from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
-from ..mode import LOOKS, UNEVENTFUL, WatchMode
+from ..mode import LOOKS, OPS, WatchMode, is_plain_leaf
 from ..tracer import Codes, Landmarks, OnEvent, TracedFrame, Tracer
 
 assert sys.version_info >= (3, 12)
@@ -209,7 +209,8 @@ class MonitoringMode(WatchMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
-        if func in UNEVENTFUL:
+        op = OPS[func]
+        if op.is_uneventful or (op.gets_grad and is_plain_leaf(args[0])):
             return func(*args, **kwargs) if kwargs else func(*args)
         native = _getframe(1)
         may_be_debugged = gettrace() or monitoring.get_tool(monitoring.DEBUGGER_ID)
@@ -217,7 +218,7 @@ class MonitoringMode(WatchMode):
             if func not in LOOKS:
                 self.tracer.run.gap(_AT_PROMPT)
         elif self.is_on_own_thread():
-            return self.run_call(func, args, kwargs or {}, native)
+            return self.run_call(op, func, args, kwargs or {}, native)
         return self.relay_from(native)(func, args, kwargs or {})
 
     def _is_at_prompt(self, native: FrameType) -> bool:

@@ -21,7 +21,7 @@ from ...program.frames import UserFunction
 from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
-from ..mode import DISPLACED, LOOKS, UNEVENTFUL, WatchMode
+from ..mode import DISPLACED, LOOKS, OPS, WatchMode, is_plain_leaf
 from ..tracer import Codes, Landmarks, OnEvent, TracedFrame, Tracer
 
 
@@ -126,7 +126,8 @@ class SetTraceMode(WatchMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
-        if func in UNEVENTFUL:
+        op = OPS[func]
+        if op.is_uneventful or (op.gets_grad and is_plain_leaf(args[0])):
             return func(*args, **kwargs) if kwargs else func(*args)
         traced_by = self.tracer.function
         if gettrace() is not traced_by:
@@ -136,7 +137,7 @@ class SetTraceMode(WatchMode):
                 return self.relay_from(_getframe(1))(func, args, kwargs or {})
         try:
             settrace(None)
-            return self.run_call(func, args, kwargs or {}, _getframe(1))
+            return self.run_call(op, func, args, kwargs or {}, _getframe(1))
         finally:
             if gettrace() is None:
                 settrace(traced_by)
