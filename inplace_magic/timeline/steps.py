@@ -69,6 +69,7 @@ class StepLog:
         self._latest: dict[Name, TensorState] = {}
         self._retaining: deque[Memory] = deque(maxlen=64)
         self._room_at_last_turn: dict[Site, int] = {}
+        self._bulky: set[Site] = set()
         self._room = run.limits.max_steps
         # Past the limit, a line's first run is still kept, so the code after a long loop shows.
         self._spare_room = run.limits.max_steps
@@ -303,8 +304,11 @@ class StepLog:
                 c.name.endswith(".grad") and c.name or "",
             )
         )
-        if current.step.iterations and len(current.step.changes) > BULK_CHANGES:
-            self._room = max(self._room + 1 - len(current.step.changes), 0)
+        if len(current.step.changes) > BULK_CHANGES:
+            # A comprehension or a library's loop has no iterations to show.
+            if current.step.iterations or frame.site in self._bulky:
+                self._room = max(self._room + 1 - len(current.step.changes), 0)
+            self._bulky.add(frame.site)
         current.step.writes += self._run.recording.writes
         current.step.graph_size = len(self._graph.nodes)
         self.steps.append(current.step)

@@ -23,6 +23,7 @@ from ...state.run import Run
 from ...state.thread import Thread
 from ..mode import LOOKS, OPS, WatchMode, is_plain_leaf
 from ..tracer import Codes, Landmarks, OnEvent, TracedFrame, Tracer
+from .quiet_loops import MAX_UNCOUNTED_TURNS, QuietLoops
 
 assert sys.version_info >= (3, 12)
 
@@ -45,6 +46,7 @@ class _Monitor:
         self.tracers: dict[int, MonitoringTracer] = {}  # by thread
         self.followers: dict[FrameType, OnEvent] = {}  # what `f_trace` is to `sys.settrace`
         self.on_new_thread: list[BeginThread] = []
+        self.quiet = QuietLoops(self._switch_lines_on)
         self._tool: int | None = None
         self._instrumented: dict[int, tuple[CodeType, int]] = {}  # with its events, by its id
         self._turning_jumps: set[tuple[int, int]] = set()  # by the code's id, and the offset
@@ -99,6 +101,12 @@ class _Monitor:
             self._instrumented[id(code)] = code, events
             monitoring.set_local_events(self.register(), code, events)
 
+    def _switch_lines_on(self, code: CodeType) -> None:
+        """Undo `DISABLE` for one code object, and for no other tool."""
+        if self._tool is not None:
+            monitoring.set_local_events(self._tool, code, _OF_LANDMARKS)
+            monitoring.set_local_events(self._tool, code, _OF_USERS)
+
     def on_start(self, code: CodeType, offset: int) -> Any:
         native, tracer = _getframe(1), self.tracers.get(get_ident())
         if tracer is not None and not tracer.is_looking_away:
@@ -126,10 +134,21 @@ class _Monitor:
                 self.follow(native, on_event)
 
     def on_line(self, code: CodeType, lineno: int) -> Any:
-        native = _getframe(1)
-        if (on_event := self.followers.get(native)) is not None:
-            return on_event(native, "line", lineno)
-        return None if self._is_wanted(native) else _DISABLE
+        native, quiet = _getframe(1), self.quiet
+        if native is quiet.native:
+            if lineno == quiet.header and quiet.turns < MAX_UNCOUNTED_TURNS:
+                quiet.turns += 1
+                return None
+            if quiet.is_off(lineno):
+                return _DISABLE
+            quiet.catch_up(lineno, begins_line=True)
+        if (on_event := self.followers.get(native)) is None:
+            return None if self._is_wanted(native) else _DISABLE
+        frame = on_event.__self__  # type: ignore[attr-defined]
+        on_event(native, "line", lineno)
+        if frame.site.statement.is_loop and len(self.tracers) == 1:
+            quiet.begin_turn(frame)
+        return None
 
     def on_jump(self, code: CodeType, offset: int, destination: int) -> Any:
         """Report the next turn of a loop that is all on one line, and so begins no new line."""
@@ -148,11 +167,15 @@ class _Monitor:
 
     def on_return(self, code: CodeType, offset: int, result: Any) -> None:
         native = _getframe(1)
+        if native is self.quiet.native:
+            self.quiet.interrupt(is_call=False)
         if (on_event := self.followers.pop(native, None)) is not None:
             on_event(native, "return", result)
 
     def on_unwind(self, code: CodeType, offset: int, error: BaseException) -> None:
         native = _getframe(1)
+        if native is self.quiet.native:
+            self.quiet.interrupt(is_call=False)
         if (on_event := self.followers.pop(native, None)) is not None:
             on_event(native, "exception", (type(error), error, None))
             on_event(native, "return", None)
@@ -172,6 +195,7 @@ class MonitoringTracer(Tracer):
     def take_over(self) -> MonitoringTracer | None:
         with _monitor.lock:
             _monitor.register()
+            _monitor.quiet.wake_all()
             displaced = _monitor.tracers.get(get_ident())
             is_new_run = all(tracer.run is not self.run for tracer in _monitor.tracers.values())
             _monitor.tracers[get_ident()] = self
@@ -181,6 +205,7 @@ class MonitoringTracer(Tracer):
 
     def hand_back(self, displaced: MonitoringTracer | None) -> None:
         with _monitor.lock:
+            _monitor.quiet.wake_all()
             if displaced is None:
                 _monitor.tracers.pop(get_ident(), None)
                 _monitor.unregister_if_idle()
@@ -197,6 +222,10 @@ class MonitoringTracer(Tracer):
 
     def follower_of(self, native: FrameType) -> OnEvent | None:
         return _monitor.followers.get(native) if isinstance(native, FrameType) else None
+
+    def before_call(self) -> None:
+        _monitor.quiet.interrupt()
+        super().before_call()
 
     def look_away(self) -> None:
         self.is_looking_away = True
