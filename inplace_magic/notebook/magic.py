@@ -8,6 +8,7 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -153,7 +154,7 @@ class AutogradWatch(Magics):
             ignores = load_ignores([*self.ignore, *options.ignore])
         stop = partial(stop_before_write, kind=debugger.Pdb) if options.debug else None
         sizes = self.max_steps, self.max_values, self.copy_budget_mb
-        return Limits(*sizes, include, options.eager, stop), ignores
+        return Limits(*sizes, include, options.eager, on_harmful_write=stop), ignores
 
     def _follow_autoreload(self) -> None:
         if "AutoreloadMagics" in self._shell.magics_manager.registry:
@@ -241,7 +242,7 @@ class AutogradWatch(Magics):
         except UsageError as error:
             print(f"This cell is not watched: {error}", file=sys.stderr)
             return
-        self._background = Session(limits, ignores=ignores)
+        self._background = Session(replace(limits, is_quiet=True), ignores=ignores)
         self._undo.enter_context(self.sources.following(text))
         self._undo.enter_context(plain_tracebacks(self._shell))
         self._background.start()

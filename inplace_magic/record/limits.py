@@ -12,6 +12,7 @@ class Limits:
     copy_budget_mb: float = 64.0
     include: tuple[str, ...] = ()  # installed packages that count as the user's code
     eager: bool = False  # run compiled functions as plain Python
+    is_quiet: bool = False  # it is drawn only for an alarm, so a clean backward is not kept
     on_harmful_write: Callable[[FrameType, str], None] | None = None
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ..record.state.run import Run
 
-FIRST_STATEMENTS = 1000  # each looks at the time; after them, only calls and loops do
+FIRST_STATEMENTS = 1000  # each looks at the time; after them, only heartbeats do
 
 
 class ProgressTicker:
@@ -22,7 +22,6 @@ class ProgressTicker:
         self._left = FIRST_STATEMENTS
         run.events.statement_begins.add(self._on_statement)
         run.events.heartbeat.add(self._tick)
-        run.events.after_call.add(self._tick)  # `before_call` would put each call on the slow path
 
     def _on_statement(self, frame: object) -> None:
         self._left -= 1
@@ -30,7 +29,7 @@ class ProgressTicker:
             self._run.events.statement_begins.discard(self._on_statement)
         self._tick()
 
-    def _tick(self, call: object = None) -> None:
+    def _tick(self) -> None:
         now, run = time.monotonic(), self._run
         # A notebook shows another thread's output under whichever cell is running.
         if now >= self._next and run.thread is run.threads[0]:

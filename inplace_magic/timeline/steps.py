@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -24,7 +25,8 @@ from ..record.program.paths import (
     is_tensor,
     value_kind,
 )
-from ..record.program.position import Site, function_name
+from ..record.program.position import Site
+from ..record.program.statements import Statement
 from ..record.program.user_code import location_in
 from ..record.state.calls import Backward, Call, Target
 from ..record.state.memory import Memory, memory_of
@@ -69,6 +71,7 @@ class StepLog:
         self._latest: dict[Name, TensorState] = {}
         self._retaining: deque[Memory] = deque(maxlen=64)
         self._room_at_last_turn: dict[Site, int] = {}
+        self._is_listening = False
         self._bulky: set[Site] = set()
         self._room = run.limits.max_steps
         # Past the limit, a line's first run is still kept, so the code after a long loop shows.
@@ -95,6 +98,7 @@ class StepLog:
             self._begin(frame)
         else:
             self._run.events.statement_begins.discard(self._on_statement)
+            self._stop_listening_if_idle()
 
     def _on_site_found(self, frame: Frame) -> None:
         if self._spare_room and not frame.is_kept:
@@ -103,12 +107,15 @@ class StepLog:
 
     def _begin(self, frame: Frame) -> None:
         statement, source, position = frame.statement, frame.code.source, frame.position()
+        site = frame.site
         step = Step(
-            location_in(source, statement.lineno),
+            site.location
+            if site.lineno == statement.lineno
+            else location_in(source, statement.lineno),
             [],
             source.editor_line(statement.end_lineno),
             frame.depth,
-            function_name(frame.code.code),
+            frame.code.name,
             position.iterations,
             position.clock,
             writes=-self._run.recording.writes,
@@ -117,9 +124,7 @@ class StepLog:
         self.open.append(current)
         frame.is_kept = True
         frame.at_end.append(lambda _: self._end(current))
-        self._run.events.attribute_set.add(self._before_setting)
-        self._run.events.after_call.add(self._after_call)
-        self._run.events.before_write.add(self._before_write)
+        self._listen()
         for path in statement.stores:
             self._watch_store(current, path)
         for path in statement.methods:
@@ -133,6 +138,21 @@ class StepLog:
             for named in self._names.on(memory):
                 if named.tensor.numel() <= self._limits.max_values:
                     self._watch(named)
+
+    def _listen(self) -> None:
+        if not self._is_listening:
+            self._is_listening, events = True, self._run.events
+            events.attribute_set.add(self._before_setting)
+            events.after_call.add(self._after_call)
+            events.before_write.add(self._before_write)
+
+    def _stop_listening_if_idle(self) -> None:
+        """Past the limit, calls and writes are of no concern unless a step is open."""
+        if self._is_listening and not (self._room or any(self._open.values())):
+            self._is_listening, events = False, self._run.events
+            events.attribute_set.discard(self._before_setting)
+            events.after_call.discard(self._after_call)
+            events.before_write.discard(self._before_write)
 
     def _watch_store(self, current: OpenStep, path: Path) -> None:
         namespace, found = find(current.frame, path)
@@ -272,10 +292,6 @@ class StepLog:
         for name in present:
             self._remember(name, None)
         self.open.remove(current)
-        if not any(self._open.values()):
-            self._run.events.attribute_set.discard(self._before_setting)
-            self._run.events.after_call.discard(self._after_call)
-            self._run.events.before_write.discard(self._before_write)
         self._add_unseen_writes(current)
         for name, before in current.before.items():
             tensor = present[name] if name in present else lookup(name)
@@ -295,15 +311,8 @@ class StepLog:
             current.step.changes.append(Change(text, kind, before, after, via, region, scope))
             if after is not None and kind is not ChangeKind.WRITTEN:
                 self._graph.label(tensor, self._names.add(name, tensor), text, current.step.clock)
-        own = {path.root for path in (*statement.stores, *statement.updates)}
-        current.step.changes.sort(
-            key=lambda c: (
-                bool(c.scope),
-                bool(c.via),
-                c.name not in own,
-                c.name.endswith(".grad") and c.name or "",
-            )
-        )
+        if len(current.step.changes) > 1:
+            current.step.changes.sort(key=partial(_rank, statement))
         if len(current.step.changes) > BULK_CHANGES:
             # A comprehension or a library's loop has no iterations to show.
             if current.step.iterations or frame.site in self._bulky:
@@ -312,6 +321,14 @@ class StepLog:
         current.step.writes += self._run.recording.writes
         current.step.graph_size = len(self._graph.nodes)
         self.steps.append(current.step)
+        self._stop_listening_if_idle()
+
+
+def _rank(statement: Statement, change: Change) -> tuple[bool, bool, bool, str]:
+    """Where a change is listed: the statement's own names first, and gradients last."""
+    is_own = any(path.root == change.name for path in (*statement.stores, *statement.updates))
+    gradient = change.name if change.name.endswith(".grad") else ""
+    return bool(change.scope), bool(change.via), not is_own, gradient
 
 
 def _is_bookkeeping(call: Call, target: Target) -> bool:

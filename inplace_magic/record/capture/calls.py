@@ -20,6 +20,8 @@ from .captured import Captured
 from .nodes import Nodes
 from .writes import Writes
 
+CALLS_PER_HEARTBEAT = 8
+
 
 def _without_batching(value: Any) -> Any:
     values = value.values() if type(value) is dict else (value,)
@@ -34,6 +36,7 @@ class Calls:
         self._recording = run.recording
         self._nodes = nodes
         self._writes = writes
+        self._count = 0
         self.captured = Captured(run, nodes)
 
     def before(self, call: Call) -> None:
@@ -108,6 +111,10 @@ class Calls:
         if op.sets == "hooks":
             self.captured.by_hook(call)
         events = self._events
+        if events.heartbeat:
+            self._count += 1
+            if not self._count % CALLS_PER_HEARTBEAT:
+                events.heartbeat.emit()
         if events.after_call:
             events.after_call.emit(call)
         if thread.backwards:

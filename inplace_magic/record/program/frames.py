@@ -63,6 +63,7 @@ class UserFunction:
 
     def __init__(self, code: CodeType, source: Source) -> None:
         self.code = code
+        self.name = function_name(code)
         self.source = source
         self.table = statement_table(file_source(code.co_filename) if source.lines else source)
         self.local_names = frozenset((*code.co_varnames, *code.co_cellvars, *code.co_freevars))

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum, IntEnum, auto
 from functools import lru_cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -95,6 +95,10 @@ def _link_text(link: Link) -> str:
     if access is _OPTIMIZER_STATE:
         return f".state[parameter {key[1]}{f' of group {key[0]}' if key[0] else ''}]"
     return f"[{key!r}]"
+
+
+class Scope(Protocol):
+    def variables(self) -> Mapping[str, Any]: ...
 
 
 class Found(NamedTuple):
@@ -222,15 +226,15 @@ def follow(value: Any, link: Link) -> tuple[Any, Link]:
     return MISSING, link
 
 
-def resolve(root: Any, path: Path, variables: Mapping[str, Any] | None = None) -> Found:
-    """Follow `path` from its root's value as far as it leads."""
+def resolve(root: Any, path: Path, scope: Scope | None = None) -> Found:
+    """Follow `path` from its root's value as far as it leads. `scope` has any variable index."""
     if not path.links:
         return Found(root, path, (), ())
     value, links, owners = root, [], []
     rest: tuple[Link, ...] = ()
     for position, link in enumerate(path.links):
-        if link[0] is _ITEM_BY_VARIABLE and variables is not None:
-            key = variables.get(link[1])
+        if link[0] is _ITEM_BY_VARIABLE and scope is not None:
+            key = scope.variables().get(link[1])
             link = (_ITEM, key) if type(key) in (int, str) else (_UNKNOWN, None)
         child, spelled = follow(value, link)
         if child is MISSING:

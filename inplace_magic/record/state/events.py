@@ -45,7 +45,7 @@ class Events:
         self.site_found: Event[[Frame]] = Event()  # its first statement is about to begin
         self.statement_begins: Event[[Frame]] = Event()
         self.statement_ends: Event[[Frame]] = Event()
-        self.heartbeat: Event[[]] = Event()  # now and then, in a loop
+        self.heartbeat: Event[[]] = Event()  # now and then, among torch calls or in a loop
 
         self.before_call: Event[[Call]] = Event()
         self.after_call: Event[[Call]] = Event()  # before its `after_write`s

@@ -139,12 +139,11 @@ class HolderSurveys:
         running = [f for f in self._names.stack if f.code.code is site.code]
         frame = next((f for f in reversed(running) if f.first_clock <= clock), None)
         for path in mentions(site.statement):
-            variables = frame.locals.variables() if frame else {}
             if frame is not None:
                 root = frame.namespace_for(path.root).variables().get(path.root, MISSING)
             else:
                 root = self._global(site.code, path.root)
-            found = resolve(root, path, variables)
+            found = resolve(root, path, frame.locals if frame else None)
             for length, value in enumerate((*found.owners, found.value)):
                 if role := _role(value, memory):
                     yield _as_code(path.root, path.links[:length]), role

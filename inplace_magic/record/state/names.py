@@ -54,9 +54,9 @@ def find(frame: Frame, path: Path) -> tuple[Namespace, Found]:
     """Follow a path as the running frame would see it."""
     namespace = frame.namespace_for(path.root)
     root = namespace.variables().get(path.root, MISSING)
-    by_variable = path.links and any(link[0] is Access.ITEM_BY_VARIABLE for link in path.links)
-    variables = frame.locals.variables() if by_variable else None
-    return namespace, resolve(root, path, variables)
+    if not path.links:
+        return namespace, Found(root, path, (), ())
+    return namespace, resolve(root, path, frame.locals)
 
 
 def mentions(statement: Statement) -> tuple[Path, ...]:

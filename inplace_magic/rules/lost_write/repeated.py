@@ -6,16 +6,17 @@ counts[labels] = 1 + counts[labels]
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...compat.modes import in_transform, unobserved
-from ...model import Region
+from ...model import Location, Region
 from ...record.program.paths import is_tensor
 from ...record.program.position import Position
+from ...record.state import snapshots
 from ...record.state.calls import Call, Target
 from ...record.state.memory import Memory, memory_of, region_of
 from ...record.state.run import Run
@@ -23,6 +24,7 @@ from ...record.state.trails import Tag, Trails
 from ..rule import Rule
 from .evidence import Loss, LostWrite
 
+MAX_POSITIONS = 100_000  # of one line's writes on a device. A later one has no iteration
 _BASIC = (int, slice, type(None), type(...))
 
 
@@ -43,12 +45,50 @@ class _Gathered(Tag):
         return False
 
 
+class _Repeats(NamedTuple):
+    """What one write did. On a device, the tensors stay there until the run ends."""
+
+    is_lost: Tensor
+    updates: Tensor
+    places: Tensor
+
+
+class _Tally:
+    """The writes of one line on a device, added up there, so that none waits for the host."""
+
+    def __init__(self, lost: LostWrite, repeats: _Repeats, position: Position) -> None:
+        self._lost = lost  # as of its first write
+        self._positions = [position]
+        self._count = repeats.is_lost.long()
+        self._first = torch.stack([torch.zeros_like(self._count), *repeats[1:]])
+
+    def add(self, repeats: _Repeats, position: Position) -> None:
+        number = torch.full_like(self._count, len(self._positions))
+        this = torch.stack([number, *repeats[1:]])
+        self._first = torch.where(self._count > 0, self._first, this)
+        self._count = self._count + repeats.is_lost
+        if len(self._positions) < MAX_POSITIONS:
+            self._positions.append(position)
+
+    def evidence(self) -> LostWrite | None:
+        """Of the first write that lost an update, if any did. This waits for the device."""
+        lost = self._lost
+        lost.count, (number, lost.updates, lost.places) = int(self._count), self._first.tolist()
+        if number:
+            place = self._positions[min(number, MAX_POSITIONS - 1)].place()
+            place = replace(place, iterations=()) if number >= MAX_POSITIONS else place
+            lost.write = replace(lost.write, place=place, before=None, after=None, node=None)
+            lost.state = None
+        return lost if lost.count else None
+
+
 class RepeatedIndexRule(Rule):
     """Follows what an index gives, and counts the repeats if it is assigned back at that index."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._found: tuple[Position, int, int] | None = None
+        self._found: tuple[Position, _Repeats] | None = None
+        self._tallies: dict[tuple[Location, torch.device], _Tally] = {}
 
     def gathered(self, call: Call) -> None:
         (tensor, index), trails = call.args, self.run.trails
@@ -62,13 +102,16 @@ class RepeatedIndexRule(Rule):
             self.run.events.before_write.add(self._before_write)
 
     def _before_write(self, call: Call, target: Target) -> None:
-        if call.op.name != "__setitem__" or not is_tensor(call.args[-1]) or target.tensor.is_meta:
+        if call.op.name != "__setitem__" or not is_tensor(call.args[-1]):
+            return
+        if not snapshots.can_be_cloned(target.tensor):  # it has no values, or is being captured
             return
         tensor, index, value = call.args
         for tag in self.run.trails.tags_on(memory_of(value)):
             if isinstance(tag, _Gathered) and tag.source == (target.memory, region_of(tensor)):
-                if found := _lost_updates(tensor, index, value, tag.index):
-                    self._found = call.position, *found
+                repeats = _repeats_in(tensor, index, value, tag.index)
+                if repeats and (not snapshots.is_at_hand(tensor) or repeats.is_lost):
+                    self._found = call.position, repeats
                     self.run.events.after_write.add(self._after_write)
                     return
 
@@ -77,17 +120,38 @@ class RepeatedIndexRule(Rule):
         found, self._found = self._found, None
         if found is None or found[0] is not call.position:
             return  # that one raised
+        (position, repeats), tensor = found, target.tensor
+        location = position.site.location
+        if snapshots.is_at_hand(tensor):
+            if not self.run.count_again((Loss.REPEATED_INDEX, location)):
+                lost = self._evidence(call, target)
+                lost.updates, lost.places = int(repeats.updates), int(repeats.places)
+                self.run.add((Loss.REPEATED_INDEX, location), lost)
+        elif tally := self._tallies.get((location, tensor.device)):
+            with unobserved():
+                tally.add(repeats, position)
+        else:
+            lost = self._evidence(call, target)
+            with unobserved():
+                self._tallies[location, tensor.device] = _Tally(lost, repeats, position)
 
-        def evidence() -> LostWrite:
-            write = self.run.describe.write(call, target)
-            lost = LostWrite(write, Loss.REPEATED_INDEX, write.name or "the tensor", write.after)
-            lost.updates, lost.places = found[1:]
-            lost.index_shapes = tuple(
-                (*p.shape,) if is_tensor(p) else None for p in _parts(call.args[1])
-            )
-            return lost
+    def _evidence(self, call: Call, target: Target) -> LostWrite:
+        write = self.run.describe.write(call, target)
+        lost = LostWrite(write, Loss.REPEATED_INDEX, write.name or "the tensor", write.after)
+        parts = _parts(call.args[1])
+        lost.index_shapes = tuple((*part.shape,) if is_tensor(part) else None for part in parts)
+        return lost
 
-        self.run.report((Loss.REPEATED_INDEX, call.position.site.location), evidence)
+    def run_ends(self, error: BaseException | None) -> None:
+        for (location, _), tally in self._tallies.items():
+            try:
+                with unobserved():
+                    lost = tally.evidence()
+            except RuntimeError:  # the device has failed
+                self.run.gap(f"Could not tell whether line {location.lineno} repeats an index.")
+                continue
+            if lost is not None:
+                self.run.add((Loss.REPEATED_INDEX, location), lost)
 
 
 def _parts(index: Any) -> tuple[Any, ...]:
@@ -112,7 +176,9 @@ def _can_repeat(part: Any) -> bool:
 
 def _is_unique(part: Any) -> bool:
     """Whether it is one tensor of indices that are all different: a quick answer for the usual case."""
-    return is_tensor(part) and len(found := part.unique()) == part.numel() and found[0] >= 0
+    if not (is_tensor(part) and snapshots.is_at_hand(part)):
+        return False
+    return len(found := part.unique()) == part.numel() and found[0] >= 0
 
 
 def _places(tensor: Tensor, index: Any) -> Tensor:
@@ -125,23 +191,25 @@ def _places(tensor: Tensor, index: Any) -> Tensor:
     return places.flatten()
 
 
-def _lost_updates(
-    tensor: Tensor, index: Any, value: Tensor, read_at: Any
-) -> tuple[int, int] | None:
-    """The numbers of updates and of places, if a place that repeats has an update other than zero.
+def _repeats_in(tensor: Tensor, index: Any, value: Tensor, read_at: Any) -> _Repeats | None:
+    """Whether a place that repeats has an update other than zero. None if it is plain that none has.
 
-    None also if the values were `read_at` other places, as in `depth[children] = depth[parents] + 1`.
+    Nothing is lost if the values were `read_at` other places: `depth[child] = depth[parent] + 1`.
+    No shape here depends on a value, since that would wait for a device.
     """
     lists = [part for part in _parts(index) if _can_repeat(part)]
     with unobserved():
         try:
             if not lists or (len(lists) == 1 and _is_unique(lists[0])):
                 return None
-            written = _places(tensor, index)
-            if not torch.equal(written, _places(tensor, read_at)):
+            written, read = _places(tensor, index), _places(tensor, read_at)
+            if written.shape != read.shape or len(written) < 2:
                 return None
-            places, which, repeats = written.unique(return_inverse=True, return_counts=True)
-            is_lost = (value != tensor[index]).flatten() & (repeats[which] > 1)
-            return (len(which), len(places)) if is_lost.any() else None
+            in_order, order = written.sort()
+            is_repeat = in_order[1:] == in_order[:-1]
+            changes = (value != tensor[index]).flatten()[order]
+            is_lost = (is_repeat & (changes[1:] | changes[:-1])).any() & (written == read).all()
+            places = len(written) - is_repeat.sum()
+            return _Repeats(is_lost, torch.full_like(places, len(written)), places)
         except (IndexError, RuntimeError):  # the write is about to raise the same
             return None

@@ -183,11 +183,11 @@ def _names_native_code(paths: list[Path], frame: Frame) -> bool:
     own: Mapping[str, Any] | None = None  # reading a function's variables is slow, so only once
     for path in paths:
         is_own = path.root in frame.code.local_names
-        if own is None and (is_own or path.links):
+        if own is None and is_own:
             own = frame.locals.variables()
         scope = own if own and is_own else frame.namespace_for(path.root).variables()
         root = scope.get(path.root, MISSING)
-        callee = resolve(root, path, own).value if path.links else root
+        callee = resolve(root, path, frame.locals).value if path.links else root
         if id(type(callee)) in _FUNCTIONS and _may_run_native_code(callee):
             return True
     return False
