@@ -143,9 +143,8 @@ class Watcher:
         if module is not None and is_library_file(str(item.path)):  # as under `--pyargs`
             include += (module.__name__,)
         self._hid_from_tracer = sys.version_info < (3, 12) and sys.gettrace() is not None
-        steps = Limits.max_steps if self._folder else 0  # only a saved page shows them
         self._session = Session(
-            Limits(steps, include=include, eager=option.autograd_watch_eager, is_quiet=True),
+            Limits(include=include, eager=option.autograd_watch_eager, is_quiet=True),
             ignores=dataclasses.replace(self._ignores, everywhere=everywhere),
         )
         self._session.start()

@@ -71,3 +71,14 @@ def test_the_device_is_not_waited_for_while_the_run_goes_on(shell, watched):
     assert run.error is None and run.trace.complete
     assert leaves and all(node.grad_after.norm is not None for node in leaves)
     assert run.changes(5)["loss"].after.values is not None
+
+
+def test_an_update_at_an_index_waits_no_more_than_it_does_unwatched(shell, watched):
+    shell.run_cell("counts, labels = torch.zeros(4).cuda(), torch.tensor([1, 1, 2]).cuda()")
+    shell.run_cell("ones = torch.ones(3).cuda()")
+    mode = "torch.cuda.set_sync_debug_mode"
+    try:
+        run = watched(f"{mode}('error')\ncounts[labels] += ones\n{mode}('default')")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert run.error is None and "lost 1 of its 3 updates" in run.finding.headline

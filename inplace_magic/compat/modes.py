@@ -34,6 +34,7 @@ _C: Any = torch._C
 hidden_from_modes = _C.DisableTorchFunction
 mode_depth = _C._len_torch_function_stack
 in_transform = _C._are_functorch_transforms_active
+top_hooks = _C._autograd._top_saved_tensors_default_hooks  # given True: for saved tensors, if any
 _dispatch_depth = _C._len_torch_dispatch_stack
 _AS_IT_IS = contextlib.nullcontext()
 DISPATCHER_CODE = torch.overrides.handle_torch_function.__code__
@@ -134,7 +135,7 @@ class Intercepting:
 @contextlib.contextmanager
 def without_saved_tensor_hooks() -> Iterator[None]:
     lifted = []
-    while hooks := _C._autograd._top_saved_tensors_default_hooks(True):
+    while hooks := top_hooks(True):
         lifted.append(hooks)
         _C._autograd._pop_saved_tensors_default_hooks()
     try:
@@ -145,7 +146,7 @@ def without_saved_tensor_hooks() -> Iterator[None]:
 
 
 def active_unpack_hook() -> Any:
-    hooks = _C._autograd._top_saved_tensors_default_hooks(True)
+    hooks = top_hooks(True)
     return hooks and hooks[1]
 
 

@@ -81,7 +81,8 @@ def holds_result(slot: str) -> bool:
 
 
 @cache
-def _slots(node_type: type) -> tuple[tuple[str, str], ...]:
+def saved_slots(node_type: type) -> tuple[tuple[str, str], ...]:
+    """For each tensor that a class of node can save: its name, and the attribute that has it."""
     names = [name for name in dir(node_type) if name.startswith("_raw_saved_")]
     return tuple((name.removeprefix("_raw_saved_"), name) for name in names)
 
@@ -89,7 +90,7 @@ def _slots(node_type: type) -> tuple[tuple[str, str], ...]:
 def raw_saved(node: Node) -> list[tuple[str, Any]]:
     """Each slot's SavedTensor. Its `.data` skips the version check and any unpack hook."""
     found = []
-    for slot, attribute in _slots(node.__class__):
+    for slot, attribute in saved_slots(node.__class__):
         try:
             raw = getattr(node, attribute)
         except RuntimeError:  # a list of saved tensors raises once freed
@@ -159,12 +160,12 @@ def is_built_in(node_name: str) -> bool:
 
 def may_pass_gradient_on(node: Node) -> bool:
     """Whether it may hand on the very tensor that it got. One that saves tensors computes."""
-    return isinstance(node, CustomNode) or not _slots(node.__class__)
+    return isinstance(node, CustomNode) or not saved_slots(node.__class__)
 
 
 def is_freed(node: Node) -> bool:
     """Whether a backward has released what it saved."""
-    for slot, attribute in _slots(node.__class__):
+    for slot, attribute in saved_slots(node.__class__):
         try:
             raw = getattr(node, attribute)
             if type(raw) is not tuple and raw.data is None:  # freed, or it never had one

@@ -20,12 +20,21 @@ import torch
 from ..findings.wording import Card, Wording
 from ..model import Kind
 from ..record.program.frames import Frame
-from ..record.program.paths import GRAD, MISSING, Found, is_tensor
+from ..record.program.paths import (
+    CONTAINERS,
+    GRAD,
+    MISSING,
+    Found,
+    ValueKind,
+    children,
+    is_tensor,
+    value_kind,
+)
 from ..record.program.position import Position, function_name
 from ..record.program.syntax import running_part
 from ..record.state.calls import Call, Target, is_trainable_leaf
 from ..record.state.interests import IN_CALL, only_if
-from ..record.state.memory import HolderKey, Memory
+from ..record.state.memory import HolderKey, Memory, memory_of
 from ..record.state.names import find, holder_of
 from ..record.state.run import Run
 from ..rewrites.clone import clone_arguments
@@ -37,6 +46,9 @@ from ..source.edit import Edit, as_guesses
 from .common.shared_write import SharedWrite
 from .common.watched_names import MAX_CALLERS, Share, WatchedNames, is_by_user, part_on
 from .rule import Rule
+
+MAX_CALLS = 256  # whose arguments are remembered
+_ARRAY = object()  # stands for a NumPy array, which may lie on any memory
 
 
 class ArgumentWrite(SharedWrite):
@@ -70,31 +82,57 @@ class ArgumentWriteRule(Rule):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._watched = run.shared(WatchedNames)
+        self._passed: dict[int, set[object]] = {}  # to each call, by its frame's first clock
 
     @only_if(IN_CALL)
     def after_write(self, call: Call, target: Target) -> None:
         thread, memory = self.run.thread, target.memory
         if memory is None or call.op.sets or thread.function_depth:
             return
-        made = _made_at(target, memory)
-        if not call.position.site.in_library and made > thread.stack[-1].first_clock:
-            return  # the innermost function has made it, so no caller has passed it
-        if not is_by_user(call, target, thread):
-            return
-        frames = [f for f in thread.stack[-2 * MAX_CALLERS :] if not f.code.is_comprehension]
-        frames = frames[-MAX_CALLERS:]
-        for frame, callee in zip(frames, [*frames[1:], None], strict=True):
-            if callee is not None and made > callee.first_clock:
+        if call.position.site.in_library and is_by_user(call, target, thread):
+            caller = next((f for f in reversed(thread.stack) if not f.code.is_comprehension), None)
+            if caller is not None:
+                self._watch_arguments(caller, None, call, target)
+        made, callee, callers = _made_at(target, memory), None, 0
+        for frame in reversed(thread.stack):
+            if frame.code.is_comprehension:
                 continue
-            if frame.statement.arguments and (name := _callee_name(frame, callee, call)):
-                for holder, found in _arguments_on(memory, frame, callee, name, call, target):
-                    share = self._watched.by_holder.get(holder)
-                    if share is None:
-                        share = Share(
-                            ArgumentWrite, True, holder, found.path, _calling_position(frame), name
-                        )
-                        share.array = None if is_tensor(found.value) else id(found.value)
-                    self._watched.put(share, call, target)
+            if callee is not None and callee.first_clock > made and frame.site.statement.arguments:
+                passed = self._passed.get(callee.first_clock) or self._note_passed(frame, callee)
+                if (memory in passed or _ARRAY in passed) and is_by_user(call, target, thread):
+                    self._watch_arguments(frame, callee, call, target)
+            callee, callers = frame, callers + 1
+            if callers == MAX_CALLERS:
+                break
+
+    def _note_passed(self, frame: Frame, callee: Frame) -> set[object]:
+        """The memories of a call's arguments, which are looked up once, at its first write."""
+        if len(self._passed) > MAX_CALLS:
+            self._passed.clear()
+        passed: set[object] = {None}  # never empty, so that it counts as known
+        self._passed[callee.first_clock] = passed
+        for path in frame.statement.arguments:
+            value = find(frame, path)[1].value
+            kind = value_kind(value)
+            if kind is ValueKind.LIBRARY_OBJECT and hasattr(type(value), "__array_interface__"):
+                passed.add(_ARRAY)
+            parts = [part for _, part in children(value, kind)] if kind in CONTAINERS else [value]
+            passed.update(memory_of(part) for part in parts if is_tensor(part))
+        return passed
+
+    def _watch_arguments(
+        self, frame: Frame, callee: Frame | None, call: Call, target: Target
+    ) -> None:
+        name = _callee_name(frame, callee, call) if frame.statement.arguments else None
+        if not (name and target.memory):
+            return
+        for holder, found in _arguments_on(target.memory, frame, callee, name, call, target):
+            share = self._watched.by_holder.get(holder)
+            if share is None:
+                position = _calling_position(frame)
+                share = Share(ArgumentWrite, True, holder, found.path, position, name)
+                share.array = None if is_tensor(found.value) else id(found.value)
+            self._watched.put(share, call, target)
 
 
 def _made_at(target: Target, memory: Memory) -> int:

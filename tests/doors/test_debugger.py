@@ -3,11 +3,12 @@
 import io
 import pdb
 import sys
+from types import SimpleNamespace
 
 import pytest
 from IPython.core import debugger
 
-from inplace_magic.compat.debugger import stop_before_write
+from inplace_magic.compat.debugger import _builtin_settrace, stop_before_write
 
 
 @pytest.fixture(params=[pdb.Pdb, debugger.Pdb])
@@ -46,3 +47,14 @@ def test_next_goes_on_in_the_debugger(session):
 def test_quit_ends_the_run_before_the_write(session):
     with pytest.raises(KeyboardInterrupt):
         session("quit\n")
+
+
+def test_pydevds_settrace_which_warns_is_not_used(monkeypatch):
+    builtin, holder = sys.settrace, SimpleNamespace(_original_tracing=sys.settrace)
+    monkeypatch.setitem(
+        sys.modules, "pydevd_tracing", SimpleNamespace(TracingFunctionHolder=holder)
+    )
+    monkeypatch.setattr(sys, "settrace", lambda function: pytest.fail("PYDEV DEBUGGER WARNING"))
+    found = _builtin_settrace()
+    monkeypatch.undo()
+    assert found is builtin

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from ..conftest import CAN_MONITOR
 from .test_command_line import python
 
 SUITE = """\
@@ -135,7 +136,10 @@ def test_the_marker_alone_watches_and_a_hidden_tracer_is_owned_up_to(tmp_path):
     (tmp_path / "conftest.py").write_text("import sys, torch\nsys.settrace(lambda *_: None)")
     done, failures = run(tmp_path, SUITE, "-k", "silent or marker")
     assert failures.keys() == {"test_marker_on"}
-    assert "coverage figures are too low" in done.stdout and "2 watched tests" in done.stdout
+    is_owned_up_to = (
+        "coverage figures are too low" in done.stdout and "2 watched tests" in done.stdout
+    )
+    assert is_owned_up_to != CAN_MONITOR  # from Python 3.12 on, nothing is hidden from it
 
 
 def test_without_the_flag_torch_is_not_imported(tmp_path):

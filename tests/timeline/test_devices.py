@@ -1,8 +1,10 @@
 """The path that a device's tensors take, on the CPU: cloned as the run goes, and read at its end."""
 
+import re
 from operator import attrgetter
 
 import pytest
+import torch
 
 from inplace_magic.record.state import snapshots
 
@@ -28,6 +30,30 @@ def shown(trace):
     graph = trace._report.recording.graph
     values = [item and item.values for item in (*states, *gradients, *saved, *graph)]
     return values, [gradient.norm for gradient in gradients]
+
+
+REPEATS = """
+    counts = torch.zeros(6)
+    for labels in torch.tensor({rounds}):
+        counts[labels] += 1
+"""
+
+
+@pytest.mark.parametrize(
+    "rounds",
+    [[[0, 1, 2], [3, 4, 5]], [[1, 1, 2], [0, 1, 2]], [[0, 1, 2], [4, 4, 4], [0, 1, 2], [5, -1, 0]]],
+)
+def test_repeated_indices_get_the_same_verdict_at_the_end(watched, monkeypatch, rounds):
+    def verdict():
+        findings = watched(REPEATS.format(rounds=rounds)).trace.findings
+        return [(f.headline, f.count, re.findall(r"iteration \d+", f.message)) for f in findings]
+
+    at_once = verdict()
+    assert bool(at_once) == any(len({n % 6 for n in labels}) < 3 for labels in rounds)
+    monkeypatch.setattr(snapshots, "is_at_hand", attrgetter("is_cuda"))
+    for read in ("__bool__", "item", "unique"):
+        monkeypatch.setattr(torch.Tensor, read, lambda *_: pytest.fail("waited for the device"))
+    assert verdict() == at_once
 
 
 def test_values_are_the_same_and_none_is_read_until_the_run_is_over(shell, watched, monkeypatch):

@@ -22,7 +22,7 @@ MAX_KEEPERS = 16  # of one memory
 
 def _keeps_a_tensor(frame: Frame) -> bool:
     for root, links in frame.statement.kept:
-        value = frame.namespace_for(root).variables().get(root)
+        value = frame.value_of(root)
         if id(type(value)) in PLAIN_TYPES:
             continue
         if is_tensor(value) or (links and is_tensor(_value_at(frame, Path(root, links)))):

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...compat.modes import active_unpack_hook, is_torchs_own
+from ...compat.modes import active_unpack_hook, is_torchs_own, top_hooks
 from ...compat.nodes import (
     LEAF_NODE,
     LEAF_NUMBER,
@@ -22,6 +22,7 @@ from ...compat.nodes import (
     is_checkpoint_holder,
     op_of,
     raw_saved,
+    saved_slots,
     sequence_nr,
     sequence_nr_of,
 )
@@ -132,7 +133,7 @@ class Nodes:
             call, op = None, self._place_unseen(live) or op_of(node)
         for handler in self._node_made:
             handler(live)
-        if slots := raw_saved(node):
+        if saved_slots(node.__class__) and (slots := raw_saved(node)):
             live.saves = tuple(self._saves(live, node, op, slots, call))
         elif live.name == VIEW_WRITE_NODE and call is not None:
             live.saves = tuple(self._hidden_saves(live, call))
@@ -156,7 +157,7 @@ class Nodes:
         self, live: LiveNode, node: Node, op: str, slots: list[tuple[str, Any]], call: Call | None
     ) -> list[Save]:
         saves = []
-        hooked = call is None or active_unpack_hook()
+        hooked = call is None or top_hooks(True)
         for slot, raw in slots:
             tensor = raw.data
             if tensor is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor, is_grad_enabled
 
 from ...compat.modes import is_caching_weights
-from ...compat.tensors import base_of, is_wrapped, sparse_parts, version_of
+from ...compat.tensors import is_wrapped, sparse_parts, version_of
 from ...facts import Bypass
 from ..state.calls import Call, Target
 from ..state.interests import (
@@ -105,7 +105,7 @@ class Writes:
             of_call |= IN_CALL
         from_history = None
         for target in call.targets:
-            memory, node = target.memory, target.node
+            tensor, memory, node = target.tensor, target.memory, target.node
             if target.is_scratch and node is None:
                 continue
             # Backward adds to `.grad` with no op, so only some of those writes could be counted.
@@ -116,7 +116,7 @@ class Writes:
                 self._run.recording.writes += 1
             if memory is None:
                 continue
-            write = position, name, target.version, version_of(target.tensor, memory.is_wrapped)
+            write = position, name, target.version, version_of(tensor, memory.is_wrapped)
             recent = memory.recent
             memory.recent = (*recent[1 - RECENT_WRITES :], write)
             if op.sets:
@@ -132,7 +132,8 @@ class Writes:
                 if from_history is None:
                     from_history = FROM_HISTORY if _takes_from_history(call) else 0
                 mask |= from_history
-                if (target.alias or base_of(target.tensor).requires_grad) and is_caching_weights():
+                may_be_weight = target.alias or tensor.requires_grad or tensor._base is not None
+                if may_be_weight and is_caching_weights():
                     mask |= WHILE_CACHING
             for handler in self._after_write[mask]:
                 handler(call, target)

@@ -106,7 +106,7 @@ class Frame:
     """One running frame of the user's code.
 
     A line that touches no tensor only moves `site` and `turns`. Its clock and iterations are
-    worked out by `settle`, when something asks for a position.
+    worked out when something asks for a position.
     """
 
     __slots__ = (
@@ -175,27 +175,33 @@ class Frame:
             return self.globals
         return own if name in own.variables() or name not in self.globals.mapping else self.globals
 
-    def settle(self) -> None:
-        if (parent := self.parent) is not None and not parent.clock:
-            waiting = []
-            while parent is not None and not parent.clock:
-                waiting.append(parent)
-                parent = parent.parent
-            for frame in reversed(waiting):
-                frame.settle()
-            parent = self.parent
-        site = self.site
-        if (loops := site.statement.loop_depth) != self.counted_loops:
-            own = (*filter(None, self.turns[:loops]),) if loops else ()
-            self.iterations = own if parent is None else parent.iterations + own
-            self.counted_loops = loops
-        is_part = parent is not None and self.code.is_comprehension
-        self.clock = site.last_clock = parent.clock if parent and is_part else next_clock()
+    def value_of(self, name: str) -> Any:
+        """What a variable holds, as this frame's code would find it, or None."""
+        if self._locals is self.globals:
+            return self.globals.mapping.get(name)
+        return self.namespace_for(name).variables().get(name)
 
     def position(self, library: LibraryLine | None = None) -> Position:
+        """Where the frame is. The first call during a statement gives that its clock."""
+        site = self.site
         if not self.clock:
-            self.settle()
-        return Position(self.site, self.native.f_lasti, self.iterations, self.clock, library)
+            if (parent := self.parent) is not None and not parent.clock:
+                self._give_callers_a_clock()
+            if (loops := site.statement.loop_depth) != self.counted_loops:
+                own = (*filter(None, self.turns[:loops]),) if loops else ()
+                self.iterations = own if parent is None else parent.iterations + own
+                self.counted_loops = loops
+            is_part = self.code.is_comprehension
+            self.clock = site.last_clock = parent.clock if is_part and parent else next_clock()
+        return Position(site, self.native.f_lasti, self.iterations, self.clock, library)
+
+    def _give_callers_a_clock(self) -> None:
+        waiting, frame = [], self.parent
+        while frame is not None and not frame.clock:
+            waiting.append(frame)
+            frame = frame.parent
+        for frame in reversed(waiting):
+            frame.position()
 
     def path_into(self, code: UserFunction) -> CallPath:
         """The call path of the function that this frame is calling."""

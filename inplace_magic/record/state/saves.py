@@ -123,7 +123,10 @@ class Save:
         self.stride = tensor.stride()
         self.offset: Any = tensor.storage_offset()
         self.dtype = tensor.dtype
-        add_save(memory, self)
+        if memory.saves is None:
+            memory.saves = _Saves((weakref.ref(self),))
+        else:
+            add_save(memory, self)
 
     @property
     def region(self) -> Region:
@@ -269,8 +272,7 @@ def _listening(references: Iterable[weakref.ref[Save]]) -> list[Save]:
 class _Saves(list[weakref.ref[Save]]):
     """The newest saves on a memory, in front of an index of the others."""
 
-    __slots__ = ("index",)
-    index: Any
+    index: Any = None  # few ever get one
 
     def unsorted(self) -> list[Save]:
         saves = _listening(self)
@@ -330,7 +332,6 @@ def add_save(memory: Memory, save: Save) -> None:
     saves = memory.saves
     if saves is None:
         saves = memory.saves = _Saves()
-        saves.index = None
     saves.append(weakref.ref(save))
     size = len(saves)
     if size >= 64 and not size & (size - 1):  # at each doubling, so that it is amortised

@@ -65,7 +65,7 @@ class KeptHistoryRule(Rule):
         if (node := target.node) is None or target.memory is None or not node.parents:
             return
         now, earlier = self.run.round, node.parents[0]
-        chain = _CHAIN.get(earlier)
+        chain = _CHAIN.get(earlier) if earlier and earlier.slots else None
         if chain is None:
             if earlier and not self._is_from_earlier_round(earlier):
                 return  # an activation of this round

@@ -133,11 +133,11 @@ class TemporaryRule(Rule):
             return
         if not (call.from_user or (position.library and position.library[0] == _INITIALISERS)):
             return
-        key, frame = (position.site, position.offset), self.run.frame
+        key = position.site, position.offset
         if key not in self._unused:
-            self._unused[key] = _unused(call, frame)
+            self._unused[key] = _unused(call, self.run.frame)
         if (unused := self._unused[key]) is not None:
-            self._consider(call, target, memory, unused, find(frame, unused.path)[1])
+            self._consider(call, target, memory, unused, find(self.run.frame, unused.path)[1])
 
     def _consider(
         self, call: Call, target: Target, memory: Memory, unused: _Unused, found: Found

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from torch import Tensor
 from torch.nn import Module
 
 from ...compat.frames import is_unbound_before
@@ -65,7 +66,7 @@ class AssignedName(NamedTuple):
     def may_hold_weights(self, frame: Frame) -> bool:
         """A quick test, made each time that the statement runs."""
         root, links = self.path
-        value: Any = frame.namespace_for(root).variables().get(root)
+        value = frame.value_of(root)
         if id(type(value)) in PLAIN_TYPES:
             return False
         if self.only_modules and not links:
@@ -76,7 +77,7 @@ class AssignedName(NamedTuple):
                 value = None if found.rest else found.value
             if self.only_modules:
                 return value_kind(value) is ValueKind.MODULE
-            if is_tensor(value):
+            if type(value) is Tensor or is_tensor(value):
                 return self.is_unread or is_weight(value)
         return value_kind(value) is ValueKind.MODULE or is_container(value)
 

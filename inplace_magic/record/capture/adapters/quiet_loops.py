@@ -136,7 +136,8 @@ class QuietLoops:
 
     def _wake(self, key: tuple[int, int]) -> None:
         self._woken.add(key)
-        self._switch_on(self._loops.pop(key).path.code.code)
+        if loop := self._loops.pop(key, None):
+            self._switch_on(loop.path.code.code)
 
 
 def _leading_lines(frame: TracedFrame) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -180,13 +180,11 @@ def _is_variable(callee: Found) -> bool:
 
 def _names_native_code(paths: list[Path], frame: Frame) -> bool:
     """Whether any of the paths leads, just now, to something that may run native code."""
-    own: Mapping[str, Any] | None = None  # reading a function's variables is slow, so only once
+    roots: dict[str, Any] = {}  # reading a function's variables is slow
     for path in paths:
-        is_own = path.root in frame.code.local_names
-        if own is None and is_own:
-            own = frame.locals.variables()
-        scope = own if own and is_own else frame.namespace_for(path.root).variables()
-        root = scope.get(path.root, MISSING)
+        if path.root not in roots:
+            roots[path.root] = frame.value_of(path.root)
+        root = roots[path.root]
         callee = resolve(root, path, frame.locals).value if path.links else root
         if id(type(callee)) in _FUNCTIONS and _may_run_native_code(callee):
             return True

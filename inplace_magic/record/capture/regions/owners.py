@@ -69,13 +69,12 @@ class Owners:
         return self._enter(thread.stack[-1], owner, native.f_back)
 
     def _enter(self, frame: Frame, owner: Owner, caller: FrameType | None) -> Leave:
-        if not frame.clock:
-            frame.settle()
+        clock = frame.clock or frame.position().clock
         outer, called_at = frame.site, None
         if caller is not None and caller is not frame.native and owner.is_single:
             if is_third_party(filename := caller.f_code.co_filename):
                 called_at = filename, caller.f_lineno
-        frame.site = outer.inside(owner, frame.native.f_lasti, frame.clock, called_at)
+        frame.site = outer.inside(owner, frame.native.f_lasti, clock, called_at)
 
         def leave(result: Any, error: BaseException | None) -> None:
             frame.site = outer
