@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from operator import methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.utils.checkpoint
@@ -80,17 +80,26 @@ def holds_result(slot: str) -> bool:
     return slot.startswith(("result", "output"))
 
 
-@cache
-def saved_slots(node_type: type) -> tuple[tuple[str, str], ...]:
-    """For each tensor that a class of node can save: its name, and the attribute that has it."""
-    names = [name for name in dir(node_type) if name.startswith("_raw_saved_")]
-    return tuple((name.removeprefix("_raw_saved_"), name) for name in names)
+class NodeClass(NamedTuple):
+    name: str
+    slots: tuple[tuple[str, str], ...]  # of what it can save: each name, and the attribute for it
+
+
+class _NodeClasses(dict[type, NodeClass]):
+    def __missing__(self, cls: type) -> NodeClass:
+        names = [name for name in dir(cls) if name.startswith("_raw_saved_")]
+        slots = tuple((name.removeprefix("_raw_saved_"), name) for name in names)
+        self[cls] = NodeClass(cls.__name__, slots)
+        return self[cls]
+
+
+NODE_CLASSES = _NodeClasses()
 
 
 def raw_saved(node: Node) -> list[tuple[str, Any]]:
     """Each slot's SavedTensor. Its `.data` skips the version check and any unpack hook."""
     found = []
-    for slot, attribute in saved_slots(node.__class__):
+    for slot, attribute in NODE_CLASSES[type(node)].slots:
         try:
             raw = getattr(node, attribute)
         except RuntimeError:  # a list of saved tensors raises once freed
@@ -160,12 +169,12 @@ def is_built_in(node_name: str) -> bool:
 
 def may_pass_gradient_on(node: Node) -> bool:
     """Whether it may hand on the very tensor that it got. One that saves tensors computes."""
-    return isinstance(node, CustomNode) or not saved_slots(node.__class__)
+    return isinstance(node, CustomNode) or not NODE_CLASSES[type(node)].slots
 
 
 def is_freed(node: Node) -> bool:
     """Whether a backward has released what it saved."""
-    for slot, attribute in saved_slots(node.__class__):
+    for slot, attribute in NODE_CLASSES[type(node)].slots:
         try:
             raw = getattr(node, attribute)
             if type(raw) is not tuple and raw.data is None:  # freed, or it never had one

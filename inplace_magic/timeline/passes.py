@@ -253,10 +253,10 @@ class PassLog:
         if not run.limits.max_steps:
             return
         suspects = backward.stale + [save for save in backward.saves if save.unnoticed]
-        if not (suspects or run.frame.is_kept):
-            return
-        if run.limits.is_quiet and not (suspects or run.evidence or run.has_users_functions):
-            self._omitted[clock] += len(backward.executed)
+        is_shown = not run.limits.is_quiet or run.evidence or run.has_users_functions
+        if not (suspects or (run.frame.is_kept and is_shown)):
+            if run.frame.is_kept or clock in self._omitted:
+                self._omitted[clock] += len(backward.executed)
             return
         # Past the limit, a finding brings its step back. It cites the first round that went wrong.
         faults = {(backward.position.site, s.position and s.position.site) for s in suspects}

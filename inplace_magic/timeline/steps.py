@@ -38,6 +38,7 @@ from ..record.state.thread import Thread
 from .graph import GraphLog
 
 BULK_CHANGES = 8  # in a loop, a step with more counts against the limit once for each
+MAX_NODES_OF_STEP = 600  # of its backward passes. Past that, its later rounds are only counted
 MAX_EXPOSED = 16  # memories that NumPy can reach and that every step therefore looks at
 _CONTAINER_EDITS = frozenset(
     "append appendleft extend insert pop popleft popitem remove clear update setdefault reverse "
@@ -57,6 +58,7 @@ class OpenStep:
         self.versions: dict[Name, tuple[int, int | None]] = {}  # of names that it only reads
         self.subtrees: list[Name] = []
         self.memories: set[int] = set()
+        self.passes = self.nodes = 0  # of backward, so far
         self.written: dict[Name, tuple[str | None, Region | None]] = {}
 
 
@@ -81,6 +83,7 @@ class StepLog:
         events.site_found.add(self._on_site_found)
         events.call_failed.add(self._cancel_writes)
         events.backward_begins.add(self._before_backward)
+        events.backward_ends.add(self._after_backward)
 
     @property
     def open(self) -> list[OpenStep]:
@@ -147,12 +150,14 @@ class StepLog:
             events.before_write.add(self._before_write)
 
     def _stop_listening_if_idle(self) -> None:
-        """Past the limit, calls and writes are of no concern unless a step is open."""
-        if self._is_listening and not (self._room or any(self._open.values())):
+        """Stop hearing of calls and writes that no step is going to show."""
+        steps = [current for of_thread in self._open.values() for current in of_thread]
+        if not any(current.frame.is_kept for current in steps):
             self._is_listening, events = False, self._run.events
             events.attribute_set.discard(self._before_setting)
             events.after_call.discard(self._after_call)
-            events.before_write.discard(self._before_write)
+            if not steps:
+                events.before_write.discard(self._before_write)
 
     def _watch_store(self, current: OpenStep, path: Path) -> None:
         namespace, found = find(current.frame, path)
@@ -259,6 +264,19 @@ class StepLog:
             for memory in self._retaining:
                 self._before_grad_change(None, memory)
 
+    def _after_backward(self, backward: Backward) -> None:
+        """Keep no more detail of a statement that runs a training loop, as `trainer.train()` does."""
+        if backward.is_nested:
+            return
+        for current in self.open:
+            if current.frame.is_kept:
+                current.passes += 1
+                current.nodes += len(backward.executed)
+                if current.passes > 1 and current.nodes > MAX_NODES_OF_STEP:
+                    for frame in self._run.thread.stack:  # with its comprehensions
+                        frame.is_kept &= frame.clock != current.step.clock
+                    self._stop_listening_if_idle()
+
     def _before_grad_change(self, tensor: Tensor | None, memory: Memory) -> None:
         for named in self._names.on(memory):
             if tensor is None or named.tensor is tensor:
@@ -321,7 +339,8 @@ class StepLog:
         current.step.writes += self._run.recording.writes
         current.step.graph_size = len(self._graph.nodes)
         self.steps.append(current.step)
-        self._stop_listening_if_idle()
+        if not self._room:
+            self._stop_listening_if_idle()
 
 
 def _rank(statement: Statement, change: Change) -> tuple[bool, bool, bool, str]:

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 
+from inplace_magic import last_trace
 from inplace_magic.timeline import gradients, passes
 from inplace_magic.view.backward_text import backward_lines
 
@@ -247,3 +248,26 @@ def test_no_tensor_stays_alive(watched):
     finally:
         gc.enable()
     assert run.ns["alive"] == [False] * 4 and len(runs(run)) == 4
+
+
+def test_a_statement_that_trains_keeps_its_first_passes_and_counts_the_rest(watched):
+    run = watched("""
+        net = nn.Sequential(*[nn.Linear(2, 2) for _ in range(20)])
+        losses = [net(torch.ones(1, 2)).sum() for _ in range(30)]
+        list(map(torch.Tensor.backward, losses))
+    """)
+    step, nodes_of_pass = run.trace.steps[-1], 20 * 4 + 1
+    assert len(step.backward) == 8 * nodes_of_pass and step.omitted_nodes == 22 * nodes_of_pass
+    assert run.changes(4)["net.0.bias.grad"].after.values == tuple(run.ns["net"][0].bias.grad)
+
+
+def test_under_on_only_a_pass_with_a_changed_save_is_kept(shell):
+    shell.run_cell("%autograd_watch on")
+    shell.run_cell("""x = torch.ones(2, requires_grad=True)
+x.exp().sum().backward()
+y = x.exp()
+y.data += 1
+y.sum().backward()""")
+    clean, spoilt = (step for step in last_trace().steps if "backward" in step.location.source)
+    assert (clean.backward, clean.omitted_nodes) == ([], 3)
+    assert [node.is_at_fault for node in spoilt.backward] == [False, True, False]

@@ -11,6 +11,7 @@ from ...compat.nodes import (
     LEAF_NODE,
     LEAF_NUMBER,
     MADE_WITH_NO_OP,
+    NODE_CLASSES,
     NORM_STATISTICS_SLOTS,
     RESULT_SLOTS,
     VIEW_WRITE_NODE,
@@ -22,7 +23,6 @@ from ...compat.nodes import (
     is_checkpoint_holder,
     op_of,
     raw_saved,
-    saved_slots,
     sequence_nr,
     sequence_nr_of,
 )
@@ -111,9 +111,10 @@ class Nodes:
                 elif type(node) is LeafNode:
                     live = self._read_leaf(node, call)
                 else:
-                    live = LiveNode(type(node).__name__, sequence_nr_of(node), tuple(parents))
+                    name, slots = NODE_CLASSES[type(node)]
+                    live = LiveNode(name, sequence_nr_of(node), tuple(parents))
                     metadata[METADATA_KEY] = live
-                    self._record(node, live, call)
+                    self._record(node, live, bool(slots), call)
             if not pending:
                 return live
             node = pending.pop()
@@ -126,14 +127,14 @@ class Nodes:
             handler(live, call)
         return live
 
-    def _record(self, node: Node, live: LiveNode, call: Call | None) -> None:
+    def _record(self, node: Node, live: LiveNode, can_save: bool, call: Call | None) -> None:
         if call and call.first_number <= live.sequence_nr < self._run.thread.next_number:
             live.position, op = call.position, call.op.name
         else:
             call, op = None, self._place_unseen(live) or op_of(node)
         for handler in self._node_made:
             handler(live)
-        if saved_slots(node.__class__) and (slots := raw_saved(node)):
+        if can_save and (slots := raw_saved(node)):
             live.saves = tuple(self._saves(live, node, op, slots, call))
         elif live.name == VIEW_WRITE_NODE and call is not None:
             live.saves = tuple(self._hidden_saves(live, call))

@@ -17,7 +17,8 @@ from __future__ import annotations
 
 import weakref
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -37,6 +38,10 @@ MAX_WRITES = 6  # listed for one saved tensor
 MAX_UNSORTED = 16  # more live saves than this on a written memory get an index
 
 LoggedWrite = tuple[Write, GraphNode | None]
+
+
+# A long graph has few shapes. They are plain tuples, which the collector forgets, unlike a `Size`.
+_shared: Callable[[Any], tuple[int, ...]] = lru_cache(maxsize=4096)(tuple)
 
 
 class Copy:
@@ -119,8 +124,8 @@ class Save:
         if memory.is_wrapped:
             tensor = innermost(tensor)
         self.memory = memory
-        self.shape = (*tensor.shape,)  # the collector soon forgets a plain tuple, but no Size
-        self.stride = tensor.stride()
+        self.shape = _shared(tensor.shape)
+        self.stride = _shared(tensor.stride())
         self.offset: Any = tensor.storage_offset()
         self.dtype = tensor.dtype
         if memory.saves is None:
