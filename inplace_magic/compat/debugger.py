@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bdb
 import pdb
 import sys
 from collections.abc import Callable
@@ -21,6 +22,16 @@ def _builtin_settrace() -> Callable[[Any], None]:
 
 
 settrace = _builtin_settrace()
+
+
+def is_pydevd_attached() -> bool:
+    constants = sys.modules.get("_pydevd_bundle.pydevd_constants")
+    return constants is not None and constants.get_global_debugger() is not None
+
+
+def is_debuggers(trace_function: object) -> bool:
+    """Whether a trace function may stop at a line, which that of a coverage tool does not."""
+    return isinstance(getattr(trace_function, "__self__", None), bdb.Bdb) or is_pydevd_attached()
 
 
 def is_at_prompt(frame: FrameType | None, below: object) -> bool:

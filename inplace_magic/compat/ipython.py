@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from .debugger import is_pydevd_attached
+
 _TIMED_NAMES = ("<timed exec>", "<timed eval>")
 
 
@@ -56,10 +58,14 @@ def mend_cached_lines(filename: str, python: str) -> None:
         cache[filename] = len(python), None, lines, filename
 
 
-def cache_cell(shell: Any, python: str, number: int) -> str:
-    """A file name for the code, under which tracebacks find its lines."""
-    # ipykernel names the file after `raw_code`, and this must not be the outer cell's name.
-    filename = shell.compile.cache(python, number, raw_code=python)
+def cache_cell(shell: Any, python: str, number: int, typed: str | None = None) -> str:
+    """A file name for the code, under which tracebacks find its lines.
+
+    ipykernel names the file after `raw_code`. The cell as it was `typed` has a name already, with
+    other lines, so we take that only for a debugger, whose breakpoints are set under it.
+    """
+    raw_code = typed if typed and is_pydevd_attached() else python
+    filename = shell.compile.cache(python, number, raw_code=raw_code)
     mend_cached_lines(filename, python)
     return filename
 

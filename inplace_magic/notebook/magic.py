@@ -134,7 +134,8 @@ class AutogradWatch(Magics):
             path = None if options.save is None else check_report_path(options.save.strip('"'))
         header = self.sources.header(line)
         try:
-            compiled = compile_cell(self._shell, header, cell, self.sources.running_number())
+            number, typed = self.sources.running_number(), self.sources.typed()
+            compiled = compile_cell(self._shell, header, cell, number, typed=typed)
         except SyntaxError as error:
             show_as_plain_error(self._shell, error.with_traceback(None))
             raise

@@ -57,6 +57,10 @@ class CellSources:
         """The running cell down to the magic's line. IPython passes on nothing above that."""
         return split_header(self._running or "")[0] or f"{MAGIC} {options}".rstrip()
 
+    def typed(self) -> str | None:
+        """The running cell to the last character, if it is one that starts with our magic."""
+        return self._running if split_header(self._running or "")[0] else None
+
     def add(self, source: Source) -> None:
         self._watched[source.filename] = self._by_text[source.text.rstrip()] = source
 

@@ -84,12 +84,17 @@ def as_python(shell: Any, typed: list[str], header_lines: int | None = None) -> 
 
 
 def compile_cell(
-    shell: Any, header: str, body: str, number: int, filename: str | None = None
+    shell: Any,
+    header: str,
+    body: str,
+    number: int,
+    filename: str | None = None,
+    typed: str | None = None,
 ) -> Cell:
     above, lines = header.split("\n"), split_lines(body)
     python = as_python(shell, above + lines, len(above))
     if filename is None:
-        filename = cache_cell(shell, python, number)
+        filename = cache_cell(shell, python, number, typed)
     else:
         mend_cached_lines(filename, python)
     tree = shell.transform_ast(shell.compile.ast_parse(python, filename=filename))

@@ -93,6 +93,7 @@ class WatchMode(TorchFunctionMode):
         self._before_call = tracer.run.events.before_call
         self.callers: dict[tuple[int, int], _Caller] = {}  # by the code's id, and the offset
         self.engine_calls = 0
+        self.uses_relays = True
 
     def run_call(self, op: Op, func: Any, args: Args, kwargs: Kwargs, native: Any) -> Any:
         """Run one torch call that `native` makes, with its events before and after.
@@ -107,7 +108,8 @@ class WatchMode(TorchFunctionMode):
                     native = native.f_back.f_back
                     code = native.f_code
                 caller = self.callers.get((id(code), native.f_lasti)) or self._caller_at(native)
-                relay = caller.relay
+                if self.uses_relays:
+                    relay = caller.relay
                 if tracer.awaits_call is not None:
                     tracer.before_call()
                 if not (run.is_active and thread.stack):
@@ -166,7 +168,7 @@ class WatchMode(TorchFunctionMode):
         """The way to make a call of `native`'s that we do not follow."""
         if native.f_code is DISPATCHER_CODE:
             native = native.f_back.f_back
-        return self._caller_at(native).relay
+        return self._caller_at(native).relay if self.uses_relays else _call_directly
 
     def is_on_own_thread(self) -> bool:
         """False, and a gap, where the engine has taken the mode along to a device's thread."""

@@ -15,7 +15,7 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
-from ....compat.debugger import is_at_prompt
+from ....compat.debugger import is_at_prompt, is_debuggers
 from ....compat.frames import THREAD_CODE, span_at
 from ....compat.modes import hide_from_compiler
 from ...state.ops import Args, Kwargs
@@ -29,6 +29,7 @@ assert sys.version_info >= (3, 12)
 
 monitoring = sys.monitoring
 _EVENTS, _DISABLE = monitoring.events, monitoring.DISABLE
+_tool_name, _DEBUGGER_ID = monitoring.get_tool, monitoring.DEBUGGER_ID
 _EVERYWHERE = _EVENTS.PY_START | _EVENTS.PY_RESUME | _EVENTS.PY_THROW | _EVENTS.PY_UNWIND
 _OF_LANDMARKS = _EVENTS.PY_RETURN | _EVENTS.PY_YIELD
 _OF_USERS = _OF_LANDMARKS | _EVENTS.LINE | _EVENTS.JUMP
@@ -242,18 +243,15 @@ class MonitoringMode(WatchMode):
         if op.is_uneventful or (op.gets_grad and is_plain_leaf(args[0])):
             return func(*args, **kwargs) if kwargs else func(*args)
         native = _getframe(1)
-        may_be_debugged = gettrace() or monitoring.get_tool(monitoring.DEBUGGER_ID)
-        if may_be_debugged and self._is_at_prompt(native):
-            if func not in LOOKS:
+        traced_by, thread = gettrace(), self.tracer.thread
+        is_debugged = _tool_name(_DEBUGGER_ID) or (traced_by and is_debuggers(traced_by))
+        self.uses_relays = not is_debugged  # a breakpoint would stop in its line's relay too
+        if is_debugged and thread.stack and is_at_prompt(native, below=thread.stack[-1].native):
+            if func not in LOOKS:  # Python reports no frame or line there
                 self.tracer.run.gap(_AT_PROMPT)
         elif self.is_on_own_thread():
             return self.run_call(op, func, args, kwargs or {}, native)
         return self.relay_from(native)(func, args, kwargs or {})
-
-    def _is_at_prompt(self, native: FrameType) -> bool:
-        """Whether a debugger makes this call. Python reports no frame or line while one does."""
-        stack = self.tracer.thread.stack
-        return bool(stack) and is_at_prompt(native, below=stack[-1].native)
 
 
 def follow_new_threads(begin: BeginThread) -> Callable[[], None]:
