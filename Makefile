@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test quick expected lint bundle examples screenshots benchmark real-models matrix install-check
+.PHONY: demo test test-3.13 quick expected lint bundle examples screenshots benchmark real-models matrix install-check
 
 demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findings cite
 	$(BIN)/jupyter trust examples/*.ipynb
@@ -12,6 +12,9 @@ demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findi
 test: $(READY)
 	$(BIN)/python -m compileall -q inplace_magic  # many tests start a Python of their own
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-3.13:  ## The recorder's and the rules' tests on Python 3.13
+	scripts/matrix.sh recorder-3.13
 
 quick: $(READY)  ## The tests that start no browser, kernel or other process
 	$(BIN)/pytest -q -n 2 tests/test_layers.py tests/test_source.py tests/test_cases.py \

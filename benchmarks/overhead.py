@@ -14,7 +14,7 @@ from traitlets.config import Config
 
 from .workloads import IMPORTS, WORKLOADS
 
-ROUNDS = 15
+ROUNDS = 9
 WATCH = "%%autograd_watch --view none\n"
 
 
@@ -36,9 +36,9 @@ def seconds(shell: InteractiveShell, cell: str, anomaly: bool = False) -> float:
 
 def main() -> None:
     shell = new_shell()
-    print(f"{'workload':14} {'plain':>7} {'watched':>8} {'target':>7} {'anomaly mode':>13}")
+    print(f"{'workload':14} {'plain':>7} {'watched':>8} {'anomaly mode':>13}")
     for name in sys.argv[1:] or WORKLOADS:
-        target, setup, cell = WORKLOADS[name]
+        setup, cell = WORKLOADS[name]
         shell.run_cell(setup + "\n" + cell).raise_error()
         rounds = []
         for _ in range(ROUNDS):
@@ -46,8 +46,7 @@ def main() -> None:
             watched, anomaly = seconds(shell, WATCH + cell), seconds(shell, cell, anomaly=True)
             rounds.append((plain, watched / plain, anomaly / plain))
         plain, ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        goal = "" if target is None else f"{target:.2f}x"
-        print(f"{name:14} {plain:6.2f}s {ours:7.2f}x {goal:>7} {theirs:12.2f}x", flush=True)
+        print(f"{name:14} {plain:6.2f}s {ours:7.2f}x {theirs:12.2f}x", flush=True)
 
 
 if __name__ == "__main__":

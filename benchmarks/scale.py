@@ -74,7 +74,7 @@ def best_of_three(shell: InteractiveShell, cell: str) -> tuple[float, float]:
 def main() -> None:
     compare("resnet", WORKLOADS["resnet"].setup, WORKLOADS["resnet"].cell)
     for name in ("resnet", "transformer", "tiny_loop", "long_chain"):
-        _, setup, cell = WORKLOADS[name]
+        setup, cell = WORKLOADS[name]
         compare(f"{name} x10", setup, re.sub(r"range\((\d+)\)", r"range(\g<1>0)", cell))
     compare("64 MB by .data", LARGE, LARGE_SILENT_WRITE)
 

@@ -6,7 +6,6 @@ IMPORTS = "import torch; from torch import nn; import torch.nn.functional as F"
 
 
 class Workload(NamedTuple):
-    target: float | None  # watched time over plain time
     setup: str
     cell: str
 
@@ -133,14 +132,79 @@ for _ in range(300):
     opt.step()
 """
 
+BLOCKS = """
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.down = nn.LayerNorm(16), nn.Linear(16, 32), nn.Linear(16, 16)
+
+    def forward(self, x):
+        value, gate = self.up(self.norm(x)).chunk(2, dim=-1)
+        h = self.down(value * F.silu(gate))
+        h += x
+        return h
+
+def train_step(model, opt, x):
+    loss = model(x).square().mean()
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+    return loss.item()
+
+model = nn.Sequential(*[Block() for _ in range(6)])
+opt = torch.optim.AdamW(model.parameters(), foreach=True)
+"""
+
+IN_METHODS = """
+losses = [train_step(model, opt, torch.randn(4, 16)) for _ in range(120)]
+"""
+
+CONFIG = """
+import copy, pprint
+config = {f"group{i}": {"rate": i / 10, "names": list("abcdef")} for i in range(40)}
+"""
+
+LIBRARY_PYTHON = """
+for _ in range(150):
+    text = pprint.pformat(copy.deepcopy(config))
+"""
+
+ONE_BATCH = MLP + "inputs = torch.randn(64, 32)\n"
+
+CLIPPED = """
+for _ in range(300):
+    loss = F.mse_loss(model(inputs), targets)
+    opt.zero_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    opt.step()
+"""
+
+TEACHER = ONE_BATCH + "import copy; teacher = copy.deepcopy(model).requires_grad_(False)"
+
+MOVING_AVERAGE = """
+for _ in range(300):
+    loss = F.mse_loss(model(inputs), targets)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+    with torch.no_grad():
+        for mean, p in zip(teacher.parameters(), model.parameters()):
+            mean.mul_(0.99).add_(p, alpha=0.01)
+"""
+
 WORKLOADS = {
-    "resnet": Workload(1.10, RESNET, TRAIN),
-    "transformer": Workload(1.10, TRANSFORMER, TRAIN),
-    "tiny_loop": Workload(3.0, SMALL, TINY_LOOP),
-    "long_chain": Workload(2.5, SMALL, LONG_CHAIN),
-    "data_updates": Workload(4.0, MLP, DATA_UPDATES),
-    "numpy_batches": Workload(2.3, MLP, NUMPY_BATCHES),
-    "plain_python": Workload(5.0, TEXT, PLAIN_PYTHON),
-    "fused_steps": Workload(None, FUSED, NUMPY_BATCHES),
-    "two_views": Workload(None, TWO_VIEWS_SETUP, TWO_VIEWS),
+    "resnet": Workload(RESNET, TRAIN),
+    "transformer": Workload(TRANSFORMER, TRAIN),
+    "tiny_loop": Workload(SMALL, TINY_LOOP),
+    "long_chain": Workload(SMALL, LONG_CHAIN),
+    "data_updates": Workload(MLP, DATA_UPDATES),
+    "numpy_batches": Workload(MLP, NUMPY_BATCHES),
+    "in_methods": Workload(BLOCKS, IN_METHODS),
+    "fused_steps": Workload(FUSED, NUMPY_BATCHES),
+    "clipped": Workload(ONE_BATCH, CLIPPED),
+    "moving_average": Workload(TEACHER, MOVING_AVERAGE),
+    "two_views": Workload(TWO_VIEWS_SETUP, TWO_VIEWS),
+    "plain_python": Workload(TEXT, PLAIN_PYTHON),
+    "library_python": Workload(CONFIG, LIBRARY_PYTHON),
 }

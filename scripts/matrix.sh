@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Runs the tests in the environments that we claim. They are kept in .matrix/.
-# Usage: scripts/matrix.sh oldest|python-3.12|python-3.14|newest|real-models ...
-# The first three need micromamba.
+# Usage: scripts/matrix.sh oldest|recorder-3.13|python-3.12|python-3.14|newest|real-models ...
+# The first four need micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # micromamba writes the prefix into Python as given, and Inductor finds torch's headers by it.
 home=$(realpath -m "${MATRIX_HOME:-.matrix}")
 
-oldest() {
+make_oldest() {
   local pip=("$home/oldest/bin/python" -m pip)
   [ -d "$home/oldest" ] ||
     micromamba create -y -q -p "$home/oldest" -c conda-forge python=3.13 'pytorch=2.10.*=cpu*' numpy pip
@@ -18,7 +18,19 @@ oldest() {
   "${pip[@]}" install -q --editable .
   diff <(echo "$before") <("${pip[@]}" list --format=freeze | grep -E '^(torch|ipy|traitlets|anywidget)')
   "${pip[@]}" install -q --editable '.[test]' "${pins[@]}"
+}
+
+oldest() {
+  make_oldest
   "$home/oldest/bin/python" -m pytest -q -n 2 --dist worksteal
+}
+
+# The recorder's and the rules' tests, where `sys.monitoring` stands in for the trace function.
+recorder-3.13() {
+  make_oldest
+  "$home/oldest/bin/python" -m pytest -q -n 2 --dist worksteal \
+    tests/{record,measuring,rules,timeline} tests/doors/test_{break,kernel_debugger,magic}.py \
+    tests/test_{cases,every_op,failing_safely,findings,long_loops,properties,real_code,rounds,spellings,steps}.py
 }
 
 with_python() {
