@@ -102,10 +102,12 @@ def drops_result(code: CodeType, offset: int) -> bool:
 
 def is_unbound_before(code: CodeType, name: str, lineno: int) -> bool:
     """Whether a function's own variable is no argument, and nothing above this line assigns it."""
-    arguments = inspect.getargs(code)
-    if name not in code.co_varnames or name in (*arguments.args, *arguments[1:]):
+    if not is_function(code) or name not in code.co_varnames:
         return False
-    return name not in code.co_cellvars and lineno <= _first_stores(code).get(name, 0)
+    arguments = inspect.getargs(code)
+    # From Python 3.12 on, a comprehension's variable may have the name of a global too.
+    others = *arguments.args, *arguments[1:], *code.co_cellvars, *code.co_freevars, *code.co_names
+    return name not in others and lineno <= _first_stores(code).get(name, 0)
 
 
 @lru_cache(maxsize=256)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Self
 
 import torch
@@ -89,21 +90,29 @@ class ArgumentWriteRule(Rule):
         thread, memory = self.run.thread, target.memory
         if memory is None or call.op.sets or thread.function_depth:
             return
-        if call.position.site.in_library and is_by_user(call, target, thread):
-            caller = next((f for f in reversed(thread.stack) if not f.code.is_comprehension), None)
-            if caller is not None:
-                self._watch_arguments(caller, None, call, target)
-        made, callee, callers = _made_at(target, memory), None, 0
-        for frame in reversed(thread.stack):
+        calls = self._calls_given(memory, _made_at(target, memory))
+        if call.position.site.in_library:  # a module that the innermost line has called writes it
+            frames = (frame for frame in reversed(thread.stack) if not frame.code.is_comprehension)
+            calls += [(frame, None) for frame in islice(frames, 1)]
+        if calls and is_by_user(call, target, thread):
+            for frame, callee in calls:
+                self._watch_arguments(frame, callee, call, target)
+
+    def _calls_given(self, memory: Memory, made: int) -> list[tuple[Frame, Frame | None]]:
+        """Each running frame that may have passed this memory on, with its callee. Outermost first."""
+        calls: list[tuple[Frame, Frame | None]] = []
+        callee, frames = None, 0
+        for frame in reversed(self.run.thread.stack):
             if frame.code.is_comprehension:
                 continue
             if callee is not None and callee.first_clock > made and frame.site.statement.arguments:
                 passed = self._passed.get(callee.first_clock) or self._note_passed(frame, callee)
-                if (memory in passed or _ARRAY in passed) and is_by_user(call, target, thread):
-                    self._watch_arguments(frame, callee, call, target)
-            callee, callers = frame, callers + 1
-            if callers == MAX_CALLERS:
+                if memory in passed or _ARRAY in passed:
+                    calls.insert(0, (frame, callee))
+            callee, frames = frame, frames + 1
+            if frames == MAX_CALLERS:
                 break
+        return calls
 
     def _note_passed(self, frame: Frame, callee: Frame) -> set[object]:
         """The memories of a call's arguments, which are looked up once, at its first write."""

@@ -253,8 +253,7 @@ class PassLog:
         if not run.limits.max_steps:
             return
         suspects = backward.stale + [save for save in backward.saves if save.unnoticed]
-        is_shown = not run.limits.is_quiet or run.evidence or run.has_users_functions
-        if not (suspects or (run.frame.is_kept and is_shown)):
+        if not (suspects or (run.frame.is_kept and self._may_be_drawn(backward))):
             if run.frame.is_kept or clock in self._omitted:
                 self._omitted[clock] += len(backward.executed)
             return
@@ -273,6 +272,12 @@ class PassLog:
             run, self._graph, backward, self._visits[clock]
         )
         current.follow(chosen)
+
+    def _may_be_drawn(self, backward: Backward) -> bool:
+        """False for a pass of a quiet run in which nothing is wrong so far, or can go wrong."""
+        if not self._run.limits.is_quiet or self._run.evidence:
+            return True
+        return any(live.python_since for live in backward.executed)
 
     def _on_call(self, call: Call) -> None:
         for current in self._open.values():

@@ -44,7 +44,10 @@ class _Ops(dict[Any, Op]):
     """What each torch function is."""
 
     def __missing__(self, func: Any) -> Op:
-        op = describe(func)
+        try:
+            op = describe(func)
+        except Exception:  # some library's odd callable, which must still be run
+            return Op("call", is_composite=True)
         if len(self) < MAX_CACHED_OPS:
             self[func] = op
         return op

@@ -1,7 +1,8 @@
 """The one way in. `capture/` emits these, and the timeline and the rules subscribe.
 
 A handler runs under the run's lock, with function modes off and `run.thread` set to the thread
-that the event is from. A handler of a frequent event subscribes only while it has a reason to.
+that the event is from. A handler of a frequent event subscribes only while it has a reason to,
+and one of writes says which concern it: see `interests.py`.
 """
 
 from __future__ import annotations

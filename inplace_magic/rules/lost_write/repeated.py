@@ -104,9 +104,9 @@ class RepeatedIndexRule(Rule):
     def _before_write(self, call: Call, target: Target) -> None:
         if call.op.name != "__setitem__" or not is_tensor(call.args[-1]):
             return
-        if not snapshots.can_be_cloned(target.tensor):  # it has no values, or is being captured
-            return
         tensor, index, value = call.args
+        if tensor.is_meta or (tensor.is_cuda and not snapshots.can_be_cloned(tensor)):
+            return  # it has no values, or our ops would be captured into a CUDA graph
         for tag in self.run.trails.tags_on(memory_of(value)):
             if isinstance(tag, _Gathered) and tag.source == (target.memory, region_of(tensor)):
                 repeats = _repeats_in(tensor, index, value, tag.index)

@@ -108,12 +108,18 @@ class _Monitor:
             monitoring.set_local_events(self._tool, code, _OF_LANDMARKS)
             monitoring.set_local_events(self._tool, code, _OF_USERS)
 
+    def _begin(self, native: FrameType) -> bool:
+        """Report a frame that starts or resumes to its thread's tracer. True if that follows it."""
+        tracer = self.tracers.get(get_ident())
+        if tracer is None or tracer.is_looking_away:
+            return False
+        if (on_event := tracer.on_call(native, "call", None)) is not None:
+            self.follow(native, on_event)
+        return on_event is not None
+
     def on_start(self, code: CodeType, offset: int) -> Any:
-        native, tracer = _getframe(1), self.tracers.get(get_ident())
-        if tracer is not None and not tracer.is_looking_away:
-            if (on_event := tracer.on_call(native, "call", None)) is not None:
-                self.follow(native, on_event)
-                return None
+        if self._begin(native := _getframe(1)):
+            return None
         if code is THREAD_CODE:
             if self.on_new_thread:
                 self.on_new_thread[-1](native)
@@ -125,14 +131,11 @@ class _Monitor:
         try:
             tracers = list(self.tracers.values())
             return any(t.run.is_active and t.codes.would_follow(native) for t in tracers)
-        except RecursionError:
+        except Exception:  # it is asked again, where a fault can be taken in
             return True
 
     def on_throw(self, code: CodeType, offset: int, error: BaseException) -> None:
-        native, tracer = _getframe(1), self.tracers.get(get_ident())
-        if tracer is not None and not tracer.is_looking_away:
-            if (on_event := tracer.on_call(native, "call", None)) is not None:
-                self.follow(native, on_event)
+        self._begin(_getframe(1))
 
     def on_line(self, code: CodeType, lineno: int) -> Any:
         native, quiet = _getframe(1), self.quiet
@@ -145,9 +148,9 @@ class _Monitor:
             quiet.catch_up(lineno, begins_line=True)
         if (on_event := self.followers.get(native)) is None:
             return None if self._is_wanted(native) else _DISABLE
-        frame = on_event.__self__  # type: ignore[attr-defined]
         on_event(native, "line", lineno)
-        if frame.site.statement.is_loop and len(self.tracers) == 1:
+        frame = getattr(on_event, "__self__", None)
+        if type(frame) is TracedFrame and frame.site.statement.is_loop and len(self.tracers) == 1:
             quiet.begin_turn(frame)
         return None
 

@@ -87,7 +87,7 @@ class QuietLoops:
         """Take in a turn that the frame has heard of. If its loop is quiet, count from here on."""
         self._until_look -= 1
         if self._until_look <= 0:
-            self._look_at(frame)
+            frame.tracer.guarded(self._look_at, frame)
         key = id(frame.code.code), frame.site.lineno
         if (loop := self._loops.get(key)) is None:
             return
