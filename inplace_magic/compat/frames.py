@@ -55,6 +55,15 @@ def span_at(code: CodeType, offset: int) -> tuple[int | None, ...]:
     return next(islice(code.co_positions(), max(offset, 0) // 2, None), (None,) * 4)
 
 
+def call_offsets(code: CodeType) -> dict[tuple[int | None, int | None], int]:
+    """The offset of each call instruction, by the line and column at which its expression ends."""
+    return {
+        (each.positions.end_lineno, each.positions.end_col_offset): each.offset
+        for each in dis.get_instructions(code)
+        if each.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") and each.positions
+    }
+
+
 def locals_are_fragile(code: CodeType) -> bool:
     """Whether we must not read this code's variables.
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from itertools import count
 from threading import get_ident
 from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 from ...compat.frames import (
+    call_offsets,
     is_comprehension,
     is_function,
     is_top_level,
@@ -73,6 +75,10 @@ class UserFunction:
         self.has_loops = not self.is_comprehension  # whose turns we count
         self.has_readable_locals = not locals_are_fragile(code)
         self.resize_lookups = resize_lookups(code)
+
+    @cached_property
+    def call_offsets(self) -> dict[tuple[int | None, int | None], int]:
+        return call_offsets(self.code)
 
     def statement_at(self, lineno: int) -> Statement:
         if self.code.co_name == "<lambda>":

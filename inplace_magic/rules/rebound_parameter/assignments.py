@@ -72,9 +72,12 @@ class Assignments(Rule):
             return
         is_single = weights[0][1] is found.value
         max_values = self.run.limits.max_values if is_single else 0
+        position = frame.position()
+        if name.offset is not None:
+            position.offset = name.offset
         before = _Before(
             name,
-            frame.position(),
+            position,
             namespace.token,
             found.path,
             {identity(tensor): path for path, tensor in weights},

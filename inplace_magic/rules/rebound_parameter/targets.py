@@ -45,6 +45,7 @@ class AssignedName(NamedTuple):
     only_modules: bool = False  # a tensor under this name is of no interest
     is_unread: bool = False  # a loop's variable or an argument, which nothing reads afterwards
     is_argument: bool = False
+    offset: int | None = None  # of the call that it is handed to, since a line may have several
 
     @property
     def is_assigned(self) -> bool:
@@ -117,10 +118,22 @@ def names_handed_over(frame: Frame) -> Iterator[AssignedName]:
         if value_kind(found.value) is ValueKind.MODULE and len(found.rest) == 1:
             method = inspect.getattr_static(type(found.value), str(found.rest[0][1]), None)
             if is_library_function(method) and method not in _HARMLESS:
-                yield AssignedName(Path(callee.root, callee.links[:-1]), None, only_modules=True)
+                receiver = Path(callee.root, callee.links[:-1])
+                yield AssignedName(receiver, None, True, offset=_offset_of(callee, frame))
         elif callee == Path("setattr", ()) or is_library_function(found.value):
             for path in frame.statement.arguments:
-                yield AssignedName(path, None, only_modules=True)
+                yield AssignedName(path, None, True, offset=_offset_of(callee, frame, path))
+
+
+def _offset_of(callee: Path, frame: Frame, argument: Path | None = None) -> int | None:
+    """Where the running statement calls `callee`, with this argument if one is given."""
+    nodes = (node for part in simple_parts(frame.statement) for node in ast.walk(part))
+    for call in nodes:
+        if isinstance(call, ast.Call) and path_of(call.func) == callee:
+            given = map(path_of, (*call.args, *(keyword.value for keyword in call.keywords)))
+            if argument is None or argument in given:
+                return frame.code.call_offsets.get((call.end_lineno, call.end_col_offset))
+    return None
 
 
 def reads(statement: Statement, path: Path) -> bool:
