@@ -1,46 +1,12 @@
-"""Living beside debuggers, and `--break`: a prompt in the user's frame before a harmful write."""
+"""`--break`: a prompt in the user's frame, just before a harmful write."""
 
 from __future__ import annotations
 
-import bdb
 import pdb
 import sys
-from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
-_DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "_pydevd_sys_monitoring")
-
-
-def _builtin_settrace() -> Callable[[Any], None]:
-    """Python's own `sys.settrace`.
-
-    pydevd, the debugger of Jupyter, VS Code and PyCharm, replaces it with one that warns.
-    """
-    holder = getattr(sys.modules.get("pydevd_tracing"), "TracingFunctionHolder", None)
-    return getattr(holder, "_original_tracing", None) or sys.settrace
-
-
-settrace = _builtin_settrace()
-
-
-def is_pydevd_attached() -> bool:
-    constants = sys.modules.get("_pydevd_bundle.pydevd_constants")
-    return constants is not None and constants.get_global_debugger() is not None
-
-
-def is_debuggers(trace_function: object) -> bool:
-    """Whether a trace function may stop at a line, which that of a coverage tool does not."""
-    return isinstance(getattr(trace_function, "__self__", None), bdb.Bdb) or is_pydevd_attached()
-
-
-def is_at_prompt(frame: FrameType | None, below: object) -> bool:
-    """Whether a debugger's own code stands between `frame` and the one that it runs `below`."""
-    while frame is not None and frame is not below:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _DEBUGGERS:
-            return True
-        frame = frame.f_back
-    return False
+from .other_tracers import settrace
 
 
 def stop_before_write(frame: FrameType, sentence: str, kind: type[pdb.Pdb] = pdb.Pdb) -> None:

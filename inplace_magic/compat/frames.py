@@ -8,7 +8,6 @@ import inspect
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from itertools import islice, pairwise
 from types import CodeType, FrameType
 from typing import Any
@@ -86,7 +85,7 @@ def variables_of(frame: FrameType) -> Mapping[str, Any]:
     That would keep dead tensors alive, and make `ndarray.resize` refuse.
     """
     code, snapshot = frame.f_code, frame.f_locals
-    if not (SNAPSHOTS_LOCALS and code.co_flags & inspect.CO_OPTIMIZED):
+    if not (SNAPSHOTS_LOCALS and is_function(code)):
         return snapshot
     variables = snapshot.copy()
     if sys.getrefcount(snapshot) <= _UNSHARED_SNAPSHOT:  # else a debugger, say, is using it
@@ -107,28 +106,6 @@ def drops_result(code: CodeType, offset: int) -> bool:
     if next(names) == "PRECALL":  # Python 3.11 may make the call from here
         next(names)
     return next(names, "") == "POP_TOP"
-
-
-def is_unbound_before(code: CodeType, name: str, lineno: int) -> bool:
-    """Whether a function's own variable is no argument, and nothing above this line assigns it."""
-    if not is_function(code) or name not in code.co_varnames:
-        return False
-    arguments = inspect.getargs(code)
-    # From Python 3.12 on, a comprehension's variable may have the name of a global too.
-    others = *arguments.args, *arguments[1:], *code.co_cellvars, *code.co_freevars, *code.co_names
-    return name not in others and lineno <= _first_stores(code).get(name, 0)
-
-
-@lru_cache(maxsize=256)
-def _first_stores(code: CodeType) -> dict[str, int]:
-    """The first line that assigns each variable."""
-    first: dict[str, int] = {}
-    for instruction in dis.get_instructions(code):
-        if "STORE_FAST" in instruction.opname:  # from Python 3.13 on, one may have two names
-            names, line = instruction.argval, instruction.positions and instruction.positions.lineno
-            for name in (names,) if isinstance(names, str) else names:
-                first[name] = min(first.get(name, line or 0), line or 0)
-    return first
 
 
 def running_frames(frame: FrameType | None) -> list[FrameType]:

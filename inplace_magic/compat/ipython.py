@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from .debugger import is_pydevd_attached
+from .other_tracers import is_pydevd_attached
 
 _TIMED_NAMES = ("<timed exec>", "<timed eval>")
 

@@ -24,7 +24,6 @@ sequence_nr_of = methodcaller("_sequence_nr")
 
 LEAF_NODE = "AccumulateGrad"
 LeafNode = _C._functions.AccumulateGrad
-LEAF_NUMBER = 2**64 - 1  # the sequence number of each, so that the engine runs it first
 VIEW_WRITE_NODE = "CopySlices"  # it hides the real node, and what that saved
 REBUILT_VIEW_NODE = "AsStridedBackward0"
 MADE_WITH_NO_OP = (REBUILT_VIEW_NODE, "UndefinedGradBackward", "Error")  # by torch itself

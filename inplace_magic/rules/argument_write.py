@@ -28,6 +28,7 @@ from ..record.program.paths import (
     Found,
     ValueKind,
     children,
+    is_array,
     is_tensor,
     value_kind,
 )
@@ -123,7 +124,7 @@ class ArgumentWriteRule(Rule):
         for path in frame.statement.arguments:
             value = find(frame, path)[1].value
             kind = value_kind(value)
-            if kind is ValueKind.LIBRARY_OBJECT and hasattr(type(value), "__array_interface__"):
+            if kind is ValueKind.LIBRARY_OBJECT and is_array(value):
                 passed.add(_ARRAY)
             parts = [part for _, part in children(value, kind)] if kind in CONTAINERS else [value]
             passed.update(memory_of(part) for part in parts if is_tensor(part))

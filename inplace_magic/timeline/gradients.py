@@ -95,8 +95,7 @@ def _norm_now(tensor: Tensor) -> float:
         if tensor.numel() <= SMALL:
             norm = torch.linalg.vector_norm(tensor).item()
         else:  # `dot` is several times as quick, and costs more to set up
-            in_memory_order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-            flat = tensor.permute(in_memory_order).reshape(-1)
+            flat = snapshots.in_memory_order(tensor).reshape(-1)
             norm = math.sqrt(flat.dot(flat).item())
         if _SQUARES_ARE_SAFE[0] < norm < _SQUARES_ARE_SAFE[1] or math.isnan(norm):
             return norm

@@ -61,14 +61,12 @@ class GraphLog:
         return bool(stack) and stack[-1].is_kept
 
     def _on_leaf(self, live: LiveNode, call: Call | None) -> None:
-        tensor, memory, live.graph_token = live.leaf, live.memory, self.token
-        assert tensor is not None
-        live.shown = memory and self.leaves.get((memory.serial, int(tensor.storage_offset())))
-        if live.shown is None:
-            known = len(self.nodes)
-            live.shown = self.leaf(tensor, memory, call and call.position)
-            if call is not None and len(self.nodes) > known:
-                self.note_values(live.shown, tensor)
+        assert live.leaf is not None
+        known = len(self.nodes)
+        live.shown = self.leaf(live.leaf, live.memory, call and call.position)
+        live.graph_token = self.token
+        if call is not None and len(self.nodes) > known:
+            self.note_values(live.shown, live.leaf)
 
     def _on_node(self, live: LiveNode) -> None:
         if live.position is None:

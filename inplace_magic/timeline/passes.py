@@ -274,7 +274,7 @@ class PassLog:
         current.follow(chosen)
 
     def _may_be_drawn(self, backward: Backward) -> bool:
-        """False for a pass of a quiet run in which nothing is wrong so far, or can go wrong."""
+        """Whether a view may come to show this pass. A quiet run has one only for an alarm."""
         if not self._run.limits.is_quiet or self._run.evidence:
             return True
         return any(live.python_since for live in backward.executed)

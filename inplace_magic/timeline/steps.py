@@ -73,7 +73,6 @@ class StepLog:
         self._latest: dict[Name, TensorState] = {}
         self._retaining: deque[Memory] = deque(maxlen=64)
         self._room_at_last_turn: dict[Site, int] = {}
-        self._is_listening = False
         self._bulky: set[Site] = set()
         self._room = run.limits.max_steps
         # Past the limit, a line's first run is still kept, so the code after a long loop shows.
@@ -143,8 +142,8 @@ class StepLog:
                     self._watch(named)
 
     def _listen(self) -> None:
-        if not self._is_listening:
-            self._is_listening, events = True, self._run.events
+        events = self._run.events
+        if self._after_call not in events.after_call:
             events.attribute_set.add(self._before_setting)
             events.after_call.add(self._after_call)
             events.before_write.add(self._before_write)
@@ -153,7 +152,7 @@ class StepLog:
         """Stop hearing of calls and writes that no step is going to show."""
         steps = [current for of_thread in self._open.values() for current in of_thread]
         if not any(current.frame.is_kept for current in steps):
-            self._is_listening, events = False, self._run.events
+            events = self._run.events
             events.attribute_set.discard(self._before_setting)
             events.after_call.discard(self._after_call)
             if not steps:

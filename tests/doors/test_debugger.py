@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 from IPython.core import debugger
 
-from inplace_magic.compat.debugger import _builtin_settrace, stop_before_write
+from inplace_magic.compat.debugger import stop_before_write
+from inplace_magic.compat.other_tracers import _builtin_settrace
 
 
 @pytest.fixture(params=[pdb.Pdb, debugger.Pdb])

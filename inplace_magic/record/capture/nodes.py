@@ -9,7 +9,6 @@ from torch import Tensor
 from ...compat.modes import active_unpack_hook, is_torchs_own, top_hooks
 from ...compat.nodes import (
     LEAF_NODE,
-    LEAF_NUMBER,
     MADE_WITH_NO_OP,
     NODE_CLASSES,
     NORM_STATISTICS_SLOTS,
@@ -120,7 +119,7 @@ class Nodes:
             node = pending.pop()
 
     def _read_leaf(self, node: Node, call: Call | None) -> LiveNode:
-        live = node.metadata[METADATA_KEY] = LiveNode(LEAF_NODE, LEAF_NUMBER, ())
+        live = node.metadata[METADATA_KEY] = LiveNode(LEAF_NODE, sequence_nr_of(node), ())
         live.leaf = leaf = node.variable
         live.memory = memory_of(leaf)
         for handler in self._leaf_made:

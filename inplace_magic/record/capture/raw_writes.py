@@ -21,7 +21,7 @@ from functools import partial
 
 from ...compat.storages import Unmoved
 from ..program.frames import Frame
-from ..program.paths import Found
+from ..program.paths import Found, is_array
 from ..state.calls import Backward, RawWrite
 from ..state.copies import has_changed
 from ..state.names import find
@@ -59,10 +59,6 @@ class _Polled:
 
 def _is_of_interest(save: Save | None) -> bool:
     return save is not None and save.listening and save.old is not None
-
-
-def _is_array(value: object) -> bool:
-    return hasattr(type(value), "__array_interface__")
 
 
 class RawWrites:
@@ -146,7 +142,7 @@ class RawWrites:
         if not statement.assigns_into:
             return
         written = (*statement.updates, *statement.stores, *statement.arguments)
-        if not any(_is_array(find(frame, path)[1].value) for path in written):
+        if not any(is_array(find(frame, path)[1].value) for path in written):
             return
         price = 2 * self._cost
         if self._reserve >= price:
@@ -164,7 +160,7 @@ class RawWrites:
             return
         for path in (*statement.updates, *(path for path in statement.stores if path.links)):
             found = find(frame, path)[1]
-            if _is_array(found.value) and (found.rest or path in statement.updates):
+            if is_array(found.value) and (found.rest or path in statement.updates):
                 frame.at_end.append(partial(self._blame, self._assigned_into(found)))
 
     def _assigned_into(self, found: Found) -> list[Save]:

@@ -33,10 +33,10 @@ class Landmarks(Protocol):
     """Where a tracer reports landmarks. Each method returns what to call as the frame returns."""
 
     def enter(self, entry: LandmarkEntry, native: FrameType) -> Leave | None:
-        """Called under `Run.guarded`, as is what it returns."""
+        """Open a landmark's stretch of the run. This and its result run under `Run.guarded`."""
 
     def enter_known_module(self, native: FrameType) -> Leave | None:
-        """A quick way in for a module's call, with no guard. None if it has to go through `enter`."""
+        """`enter` for a known module's call, with no guard. None if it has to go through `enter`."""
 
 
 class Codes:

@@ -40,9 +40,7 @@ class Writes:
         for tensor in tensors:
             targets.append(self._target(call, tensor))
         if call.op.bypass or targets[0].alias or not is_grad_enabled():
-            for source in call.inputs:  # no new node will lead to their histories
-                if source.requires_grad:
-                    self._nodes.read_history(source)
+            self._nodes.read_histories(call.inputs)  # no new node will lead to them
         for target in targets:
             if (memory := target.memory) is not None:
                 mask = EVERY_WRITE | SAVED if memory.saves is not None else EVERY_WRITE

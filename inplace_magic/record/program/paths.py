@@ -144,6 +144,11 @@ def is_tensor(value: object) -> bool:
     return issubclass(type(value), Tensor)
 
 
+def is_array(value: object) -> bool:
+    """Whether it is a NumPy array, or has the interface of one."""
+    return hasattr(type(value), "__array_interface__")
+
+
 _DESCRIPTORS: dict[int, tuple[type, Any, dict[str, Any]]] = {}
 
 

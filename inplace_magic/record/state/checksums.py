@@ -11,7 +11,7 @@ import torch
 import xxhash
 from torch import Tensor
 
-from .snapshots import chunks
+from .snapshots import chunks, in_memory_order
 
 Checksum = bytes | Tensor  # a device's stays there, so that taking it waits for nothing
 
@@ -22,8 +22,7 @@ _MULTIPLIERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)  # odd, so multiplying l
 
 def checksum(tensor: Tensor) -> Checksum:
     """A digest that is equal for tensors with the same bits and order of strides."""
-    in_memory_order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-    tensor = tensor.detach().permute(in_memory_order)
+    tensor = in_memory_order(tensor.detach())
     parts = chunks(tensor.view(-1) if tensor.is_contiguous() else tensor, _CHUNK)
     if not tensor.is_cpu:
         return torch.stack([mixed_sum(part) for part in parts])

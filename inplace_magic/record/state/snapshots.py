@@ -194,6 +194,11 @@ def state_of(tensor: Tensor, max_values: int, earlier: TensorState | None = None
     return state
 
 
+def in_memory_order(tensor: Tensor) -> Tensor:
+    """A view with the widest stride first, which is contiguous if the elements leave no gaps."""
+    return tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+
+
 def chunks(tensor: Tensor, size: int) -> Sequence[Tensor]:
     """Views of about `size` elements each, so that work on them needs little memory."""
     if tensor.numel() <= size:

@@ -24,6 +24,7 @@ from ...record.program.paths import (
     Path,
     ValueKind,
     children,
+    is_array,
     is_container,
     is_tensor,
     value_kind,
@@ -206,7 +207,7 @@ def form_of(value: Any) -> str | None:
         return "dict" if kind is ValueKind.DICT else "list"
     if kind is ValueKind.TENSOR:
         return "tensor"
-    return "array" if hasattr(type(value), "__array_interface__") else None
+    return "array" if is_array(value) else None
 
 
 def part_on(memory: Memory, found: Found, look_inside: bool) -> Found | None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...compat.modes import in_transform, unobserved
 from ...model import Location, Region
-from ...record.program.paths import is_tensor
+from ...record.program.paths import is_array, is_tensor
 from ...record.program.position import Position
 from ...record.state import snapshots
 from ...record.state.calls import Call, Target
@@ -164,7 +164,7 @@ def _copied(index: Any) -> Any:
         return type(index)(map(_copied, index))
     if is_tensor(index):
         return index.clone()
-    return index.copy() if hasattr(type(index), "__array_interface__") else index
+    return index.copy() if is_array(index) else index
 
 
 def _can_repeat(part: Any) -> bool:
@@ -192,9 +192,10 @@ def _places(tensor: Tensor, index: Any) -> Tensor:
 
 
 def _repeats_in(tensor: Tensor, index: Any, value: Tensor, read_at: Any) -> _Repeats | None:
-    """Whether a place that repeats has an update other than zero. None if it is plain that none has.
+    """What a write does at the places that repeat, or None if it is plain that none does.
 
-    Nothing is lost if the values were `read_at` other places: `depth[child] = depth[parent] + 1`.
+    An update is lost if it is not zero, unless the values were `read_at` other places, as in
+    `depth[child] = depth[parent] + 1`.
     No shape here depends on a value, since that would wait for a device.
     """
     lists = [part for part in _parts(index) if _can_repeat(part)]

@@ -7,10 +7,8 @@ import inspect
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torch import Tensor
 from torch.nn import Module
 
-from ...compat.frames import is_unbound_before
 from ...compat.modes import hidden_from_modes
 from ...record.program.frames import Frame
 from ...record.program.paths import (
@@ -78,7 +76,7 @@ class AssignedName(NamedTuple):
                 value = None if found.rest else found.value
             if self.only_modules:
                 return value_kind(value) is ValueKind.MODULE
-            if type(value) is Tensor or is_tensor(value):
+            if is_tensor(value):
                 return self.is_unread or is_weight(value)
         return value_kind(value) is ValueKind.MODULE or is_container(value)
 
@@ -93,7 +91,7 @@ def assigned_names(frame: Frame) -> Iterator[AssignedName]:
                 access, key = path.links[-1]
                 if access is not Access.UNKNOWN and key not in ("grad", "data", "requires_grad"):
                     yield AssignedName(path, part)
-            elif not (path_of(part.value) or _is_new(frame, path.root)):  # no mere second name
+            elif not path_of(part.value):  # not a mere second name
                 binder = binder_of(doc, part, path.root)
                 after = binder and liveness(doc, part, path.root, within=binder, past_writes=True)
                 is_unread = after is Liveness.GONE
@@ -102,13 +100,6 @@ def assigned_names(frame: Frame) -> Iterator[AssignedName]:
                 is_passing = frame.code.is_function and not (statement.loop_depth or is_unread)
                 is_step = "grad" in statement.words and reads(statement, path)
                 yield AssignedName(path, part, is_passing and not is_step, is_unread, is_argument)
-
-
-def _is_new(frame: Frame, name: str) -> bool:
-    """Whether the running statement is sure to find the variable unbound."""
-    statement = frame.statement
-    is_alone = len(statement.nodes) == 1 and not statement.loop_depth
-    return is_alone and is_unbound_before(frame.code.code, name, statement.lineno)
 
 
 def names_handed_over(frame: Frame) -> Iterator[AssignedName]:

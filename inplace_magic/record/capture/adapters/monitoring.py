@@ -15,9 +15,9 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
-from ....compat.debugger import is_at_prompt, is_debuggers
 from ....compat.frames import THREAD_CODE, span_at
 from ....compat.modes import hide_from_compiler
+from ....compat.other_tracers import is_at_prompt, is_debuggers
 from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread

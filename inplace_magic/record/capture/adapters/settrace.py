@@ -14,9 +14,9 @@ from sys import _getframe, gettrace
 from types import FrameType
 from typing import Any
 
-from ....compat.debugger import settrace
 from ....compat.frames import running_frames
 from ....compat.landmarks import Landmark
+from ....compat.other_tracers import settrace
 from ...program.frames import UserFunction
 from ...state.ops import Args, Kwargs
 from ...state.run import Run
