@@ -27,13 +27,16 @@ class Debugged:
         return self._client.control_channel.get_msg(timeout=60)["content"].get("body")
 
     def run(self, cell):
-        """What the cell prints. At each breakpoint, it notes the line and `y`'s version."""
-        sent, printed = self._client.execute(cell), ""
+        """What the cell prints and raises. Each breakpoint notes the line and `y`'s version."""
+        # After an error, a kernel would otherwise drop a cell that arrives at once.
+        sent, printed = self._client.execute(cell, stop_on_error=False), ""
         while True:
             message = self._client.get_iopub_msg(timeout=120)
             kind, content = message["msg_type"], message["content"]
             if kind == "stream":
                 printed += content["text"]
+            elif kind == "error":
+                printed += f"{content['ename']}: {content['evalue']}\n"
             elif kind == "debug_event" and content["event"] == "stopped":
                 self._look(content["body"]["threadId"])
             elif content.get("execution_state") == "idle":
@@ -69,6 +72,8 @@ def test_it_is_checked_with_no_warning_and_a_breakpoint_stops_it_once(kernel):
     path = kernel.ask("dumpCell", code=CELL)["sourcePath"]
     kernel.ask("setBreakpoints", source={"path": path}, breakpoints=[{"line": 4}])
     kernel.ask("configurationDone")
-    assert "PYDEV DEBUGGER WARNING" not in kernel.run(CELL)
+    printed = kernel.run(CELL)
+    assert "modified by an inplace operation" in printed
+    assert "PYDEV DEBUGGER WARNING" not in printed
     assert kernel.stops == ([(4, "0")] if CAN_MONITOR else [])
     assert kernel.run("print(trace.findings[0].write.lineno, trace.complete)") == "4 True\n"
