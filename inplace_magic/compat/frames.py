@@ -108,10 +108,10 @@ def drops_result(code: CodeType, offset: int) -> bool:
     return next(names, "") == "POP_TOP"
 
 
-def running_frames(frame: FrameType | None) -> list[FrameType]:
-    """A frame and its callers, innermost first."""
+def running_frames(frame: FrameType | None, below: object = None) -> list[FrameType]:
+    """A frame and its callers, innermost first. They stop short of `below`, if that is one."""
     frames = []
-    while frame is not None:
+    while frame is not None and frame is not below:
         frames.append(frame)
         frame = frame.f_back
     return frames

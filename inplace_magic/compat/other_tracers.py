@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from .frames import running_frames
+
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "_pydevd_sys_monitoring")
 
 
@@ -35,8 +37,5 @@ def is_debuggers(trace_function: object) -> bool:
 
 def is_at_prompt(frame: FrameType | None, below: object) -> bool:
     """Whether a debugger's own code stands between `frame` and the one that it runs `below`."""
-    while frame is not None and frame is not below:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _DEBUGGERS:
-            return True
-        frame = frame.f_back
-    return False
+    modules = (str(each.f_globals.get("__name__")) for each in running_frames(frame, below))
+    return any(module.partition(".")[0] in _DEBUGGERS for module in modules)

@@ -121,7 +121,7 @@ class Unmoved:
         if array is not None:
             root = _root(array)
             self._array = ctypes.py_object.from_buffer(ctypes.c_size_t(id(root)))
-            self._array_data = ctypes.c_size_t.from_address(id(root) + object.__basicsize__)
+            self._array_data = _data_pointer(root)
             self._extent = self._array_data.value, root.nbytes
 
     def holds_for(self, storage: UntypedStorage) -> bool:
@@ -134,12 +134,12 @@ class Unmoved:
 
 def array_is_owned(array: Any) -> bool:
     """`is_owned`, for a NumPy array."""
-    return _keeps(array, _address(array), 1)
+    return _keeps(array, _data_pointer(array).value, 1)
 
 
-def _address(array: Any) -> int:
-    """Where an array's data starts. That pointer is the first member of the object."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+def _data_pointer(array: Any) -> ctypes.c_size_t:
+    """The first member of an array's object, whose `value` is where its data starts just now."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__)
 
 
 def _root(array: Any) -> Any:
@@ -155,7 +155,9 @@ def _keeps(array: Any, address: int, size: int) -> bool:
     array = _root(array)
     base = sys.modules["numpy"].ndarray.base.__get__(array)
     if base is None:  # `resize(refcheck=False)` may have moved it, or cut it short
-        return array.flags.owndata and 0 <= address - _address(array) <= array.nbytes - size
+        return (
+            array.flags.owndata and 0 <= address - _data_pointer(array).value <= array.nbytes - size
+        )
     if issubclass(type(base), torch.Tensor):
         return is_owned(base.untyped_storage())
     return type(base) is bytes

@@ -128,8 +128,12 @@ class _PassReader:
         self._is_undisturbed = False
         self._sent.clear()
 
-    def _read(self, gradient: Tensor | None, likely: Reading | None = None) -> Reading | None:
-        return None if gradient is None else read(gradient, self._run.limits.max_values, likely)
+    def _read(
+        self, gradient: Tensor | None, likely: Reading | None = None, is_rearranged: bool = False
+    ) -> Reading | None:
+        if gradient is None:
+            return None
+        return read(gradient, self._run.limits.max_values, likely, is_rearranged)
 
     def _id(self, live: LiveNode | None) -> int | None:
         shown = live and self._graph.shown(live)
@@ -161,11 +165,9 @@ class _PassReader:
         visit = self._running[2]
         may_pass_on = self._is_undisturbed and not isinstance(node, CustomNode)
         likely = visit.incoming[0] if may_pass_on and visit.incoming else None
-        most, is_rearranged = self._run.limits.max_values, only_rearranges(live.name)
+        is_rearranged = only_rearranges(live.name)
         with unobserved_in_hook():
-            for gradient in outgoing:
-                reading = None if gradient is None else read(gradient, most, likely, is_rearranged)
-                visit.outgoing.append(reading)
+            visit.outgoing = [self._read(gradient, likely, is_rearranged) for gradient in outgoing]
             if live.leaf is not None:
                 visit.grad_after = self._read(live.leaf.grad, likely)
         edges = zip(live.parents, node.next_functions, visit.outgoing, strict=False)

@@ -95,7 +95,7 @@ class Calls:
         call.result = result
         call.outputs = outputs = [result] if type(result) is Tensor else tensors_in((result,))
         if call.versions is not None:
-            self._find_late_writes(call, call.versions)
+            self._writes.add_moved(call, zip(call.inputs, call.versions, strict=True))
         if targets := call.targets:
             if made_nodes:
                 for target in targets:
@@ -125,11 +125,6 @@ class Calls:
             events.result_dropped.emit(call)
         elif op.name == "__getitem__" and len(outputs) == 1 and outputs[0]._base is None:
             events.gathered.emit(call)
-
-    def _find_late_writes(self, call: Call, versions: list[int | None]) -> None:
-        for tensor, version in zip(call.inputs, versions, strict=True):
-            if version is not None and version != version_of(tensor):
-                self._writes.add_late(call, tensor, version)
 
     def _expose(self, call: Call, memory: Memory) -> None:
         self._run.copies.expose(memory)

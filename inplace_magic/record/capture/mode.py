@@ -84,7 +84,10 @@ def _caller(frame: FrameType) -> _Caller:
 
 
 class WatchMode(TorchFunctionMode):
-    """An adapter adds `__torch_function__`, which hands each call that it can follow to `run_call`."""
+    """The function mode of one thread, which reports its torch calls.
+
+    An adapter adds `__torch_function__`, which hands each call that it can follow to `run_call`.
+    """
 
     def __init__(self, tracer: Tracer, calls: Calls) -> None:
         super().__init__()
@@ -165,7 +168,7 @@ class WatchMode(TorchFunctionMode):
             tracer.in_op = False
 
     def before_frames(self) -> None:
-        """The call that is about to run has frames for the tracer to follow."""
+        """Prepare for a call that has frames for the tracer to follow."""
 
     def relay_from(self, native: Any) -> Relay:
         """The way to make a call of `native`'s that we do not follow."""
@@ -174,7 +177,7 @@ class WatchMode(TorchFunctionMode):
         return self._caller_at(native).relay if self.uses_relays else _call_directly
 
     def is_on_own_thread(self) -> bool:
-        """False, and a gap, where the engine has taken the mode along to a device's thread."""
+        """Whether this is the mode's own thread. A device's, where backward takes it, is a gap."""
         if threading.get_ident() == self._thread.ident:
             return True
         if self._run.is_active:

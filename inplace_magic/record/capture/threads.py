@@ -10,7 +10,7 @@ from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ...compat.frames import thread_of
+from ...compat.frames import running_frames, thread_of
 from ...compat.landmarks import Landmark, LandmarkEntry
 from ...compat.modes import active_modes, allow_backward_threads, insert_mode, remove_mode
 from ..program.frames import Frame
@@ -130,9 +130,7 @@ class Threads:
         self._new_watcher().install(root)
 
     def _runs_user_code(self, native: FrameType | None) -> bool:
-        while native is not None and not self._run.user_code.has(native):
-            native = native.f_back
-        return native is not None
+        return any(map(self._run.user_code.has, running_frames(native)))
 
     def uninstall(self, was_interrupted: bool) -> None:
         watcher = self._watchers[0]

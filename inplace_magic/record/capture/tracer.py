@@ -22,6 +22,7 @@ from ..state.thread import Thread
 
 Leave = Callable[[Any, BaseException | None], None]
 OnEvent = Callable[[FrameType, str, Any], Any]
+BeginThread = Callable[[FrameType], "Tracer | None"]  # given a new thread's outermost frame
 Role = UserFunction | LandmarkEntry | None
 
 _FORWARD = LandmarkEntry(Landmark.FUNCTION_FORWARD, "", "")
@@ -230,7 +231,7 @@ class Tracer(ABC):
         return False
 
     def on_debugger(self) -> None:  # noqa: B027
-        """A debugger is about to take this thread's trace function."""
+        """Prepare for a debugger that is about to take this thread's trace function."""
 
     def start(self, root: FrameType | None) -> None:
         """Begin to follow this thread.

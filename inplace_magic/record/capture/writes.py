@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from torch import Tensor, is_grad_enabled
 
 from ...compat.modes import is_caching_weights
@@ -83,6 +85,12 @@ class Writes:
             self._run.blind_spot("a write to a saved sparse tensor", call.position, remedy)
             return None
         return self._target(call, parts[0])
+
+    def add_moved(self, call: Call, versions: Iterable[tuple[Tensor, int | None]]) -> None:
+        """Add a target for each tensor whose version is no longer the one beside it."""
+        for tensor, version in versions:
+            if version is not None and version != version_of(tensor):
+                self.add_late(call, tensor, version)
 
     def add_late(self, call: Call, tensor: Tensor, version: int) -> None:
         """Add a target for a write that only a moved version counter has given away."""

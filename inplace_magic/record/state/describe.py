@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import FrameType
 
 import torch
 from torch import Tensor
 
+from ...compat.frames import running_frames
 from ...compat.modes import in_transform
 from ...compat.nodes import in_backward
 from ...compat.tensors import base_of
@@ -135,15 +135,12 @@ class Describe:
         """The library function that the user's innermost line is calling."""
         if call.from_user or call.in_optimizer:
             return None if call.from_user else "step"
-        user_frame = self._names.stack[-1].native
-        frame: FrameType | None = sys._getframe(1)
         name = None
-        while frame is not None and frame is not user_frame:
+        for frame in running_frames(sys._getframe(1), below=self._names.stack[-1].native):
             code = frame.f_code
             is_plumbing = code.co_name.startswith(("_", "<")) or code.co_name in _WRAPPERS
             if not (is_plumbing or code.co_filename.startswith(PACKAGE_DIR)):
                 name = code.co_name
-            frame = frame.f_back
         return name
 
 

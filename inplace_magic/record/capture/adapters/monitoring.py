@@ -22,7 +22,7 @@ from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
 from ..mode import LOOKS, OPS, WatchMode, is_plain_leaf
-from ..tracer import Codes, Landmarks, OnEvent, TracedFrame, Tracer
+from ..tracer import BeginThread, Codes, Landmarks, OnEvent, TracedFrame, Tracer
 from .quiet_loops import MAX_UNCOUNTED_TURNS, QuietLoops
 
 assert sys.version_info >= (3, 12)
@@ -35,8 +35,6 @@ _OF_LANDMARKS = _EVENTS.PY_RETURN | _EVENTS.PY_YIELD
 _OF_USERS = _OF_LANDMARKS | _EVENTS.LINE | _EVENTS.JUMP
 _TOOL_IDS = (4, 3, 5, 2)  # the first two are set aside for nobody; a debugger's is never taken
 _AT_PROMPT = "What was run at a debugger's prompt was not checked."
-
-BeginThread = Callable[[FrameType], Tracer | None]
 
 
 class _Monitor:

@@ -22,7 +22,7 @@ from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
 from ..mode import DISPLACED, LOOKS, OPS, WatchMode, is_plain_leaf
-from ..tracer import Codes, Landmarks, OnEvent, TracedFrame, Tracer
+from ..tracer import BeginThread, Codes, Landmarks, OnEvent, TracedFrame, Tracer
 
 
 class SetTraceTracer(Tracer):
@@ -149,8 +149,8 @@ class SetTraceMode(WatchMode):
 class _NewThreadHook:
     """A function for `threading.settrace`, which knows the one that it has displaced."""
 
-    def __init__(self, begin: Callable[[FrameType], Tracer | None]) -> None:
-        self.begin: Callable[[FrameType], Tracer | None] | None = begin
+    def __init__(self, begin: BeginThread) -> None:
+        self.begin: BeginThread | None = begin
         self.displaced: Any = threading.gettrace()
 
     def __call__(self, native: FrameType, event: str, arg: Any) -> Any:
@@ -166,7 +166,7 @@ class _NewThreadHook:
         threading.settrace(hook)
 
 
-def follow_new_threads(begin: Callable[[FrameType], Tracer | None]) -> Callable[[], None]:
+def follow_new_threads(begin: BeginThread) -> Callable[[], None]:
     """Have each new thread call `begin` with its outermost frame. Returns the way to end that."""
     hook = _NewThreadHook(begin)
     threading.settrace(hook)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from operator import attrgetter
-from types import FrameType
 from typing import Any
 
 from torch import Tensor
 
+from ....compat.frames import running_frames
 from ....compat.landmarks import EngineCall
 from ....compat.modes import insert_mode, remove_mode
 from ....compat.nodes import Node
@@ -140,12 +140,10 @@ class Backwards:
 
 def _library_below(users: object) -> LibraryLine | None:
     """Where installed code, such as a trainer, asks torch for this backward."""
-    native: FrameType | None = sys._getframe(2)
-    while native is not None and native is not users:
+    for native in running_frames(sys._getframe(2), below=users):
         filename = native.f_code.co_filename
         if is_third_party(filename):
             return filename, native.f_lineno
-        native = native.f_back
     return None
 
 

@@ -106,9 +106,7 @@ class Opaque:
         return leave
 
     def _finish(self, call: Call, versions: Iterable[tuple[Tensor, int | None]]) -> None:
-        for tensor, version in versions:
-            if version is not None and version != version_of(tensor):
-                self._writes.add_late(call, tensor, version)
+        self._writes.add_moved(call, versions)
         self._writes.finish(call)
         self._nodes.read_histories([target.tensor for target in call.targets])
 
