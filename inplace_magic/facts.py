@@ -87,6 +87,32 @@ class Holder(NamedTuple):
     container: str | None = None  # "tuple" or "list", if it holds several tensors
     is_view: bool = False
     is_optimizer: bool = False
+    is_buffer: bool = False  # of a module
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What is the same for this holder in each round."""
+        if self.place is None:
+            return (self.name,)
+        return self.name, self.place.location.filename, self.place.span and self.place.span[2:]
+
+
+UNSEEN = Holder("", None, (0, "unseen"))  # one that is there, though no name was found for it
+# The references to a tensor, those to its base, and the tensors on its storage.
+Counts = tuple[int, ...]
+
+
+@dataclass(slots=True, eq=False)
+class EveryRun:
+    """What the runs of one writing line have shown, from all of its callers. It grows as they come."""
+
+    variables: dict[object, Holder] = field(default_factory=dict)  # that held the memory, by `key`
+    most: Counts = (0, 0, 0)  # the highest surplus
+    promotes: bool = False  # as in `Write`
+    was_recorded: bool = False  # the tensor had a history
+
+    def add(self, holder: Holder) -> None:
+        self.variables.setdefault(holder.key, holder)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,6 +126,26 @@ class Holders:
     hooks: Mapping[str, Location] = field(default_factory=dict)  # backward hooks, by module
     imports: Set[str] = frozenset()  # the names of Python modules
     has_forward_hooks: bool = False  # on any module
+    every_run: EveryRun = field(default_factory=EveryRun)
+    surplus: Counts | None = None  # of the run that `of_memory` was first found in
+
+    @property
+    def in_other_runs(self) -> list[Holder]:
+        """The holders that only other runs of the line had."""
+        known = {holder.key for holder in self.of_memory or ()}
+        found = [holder for key, holder in self.every_run.variables.items() if key not in known]
+        if self.surplus and exceeds(self.every_run.most, self.surplus):
+            found.append(UNSEEN)
+        return found
+
+
+def are_apart(one: tuple[int, int] | None, other: tuple[int, int] | None) -> bool:
+    """Whether these are two parts from one call, which do not overlap."""
+    return bool(one and other and one[0] == other[0] and one != other)
+
+
+def exceeds(counts: Counts, others: Counts) -> bool:
+    return any(count > other for count, other in zip(counts, others, strict=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +163,7 @@ class Write:
     compiled: str | None = None  # the compiled function inside which it happened
     holders: Holders = field(default=Holders(), compare=False, repr=False)
     promotes: bool = False  # out of place, its result would have another dtype
+    skips_history: bool = False  # it went through `.data` to a tensor that has one
     has_grad: bool = False  # the written leaf had a `.grad`
     in_backward: bool = False
     in_transform: bool = False  # of `torch.func`
@@ -179,6 +226,7 @@ class Hindrance(Enum):
     CALLERS = auto()
     SAVED = auto()
     READ_LATER = auto()
+    KEPT = auto()  # where no op shows it being read
     WRITTEN_LATER = auto()
 
 
@@ -199,6 +247,7 @@ class ElementwiseSite:
     op: str
     inplace: bool
     calls: list[CallKey] = field(default_factory=list)
+    has_run: bool = False  # a dropout in eval mode only hands its input back
     output_bytes: int = 0
     copied_bytes: int = 0  # what autograd copies when the op runs in place
     obstacle: Obstacle | None = None

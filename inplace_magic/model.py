@@ -249,6 +249,11 @@ class Source(_InCellOrFile):
     lines: tuple[str, ...]
     shift: int = 0  # blank lines at the top, which the editor counts and IPython does not
     joined: tuple[int, ...] = ()  # a Python line, once for each line that IPython joined to it
+    # If it is an edited text: for each of its lines, the number that the user knows it by.
+    numbers: tuple[int, ...] = field(default=(), repr=False, compare=False)
+
+    def users_line(self, lineno: int) -> int:
+        return self.numbers[lineno - 1] if 0 < lineno <= len(self.numbers) else lineno
 
     def editor_line(self, lineno: int) -> int:
         return lineno + self.shift + bisect_left(self.joined, lineno)
@@ -270,6 +275,8 @@ class Fix:
     changed: list[str] = field(default_factory=list)  # older tensors that the failed run changed
     sources: dict[str, str] = field(default_factory=dict)  # whole texts, by cell label or file name
     failed: bool = False  # a trial showed that it is no repair
+    # What a verified edit changes on purpose, as its trial measured it. Empty if it changes nothing.
+    differences: list[str] = field(default_factory=list)
     edited: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # each an `EditedSource`
     applier: Callable[[Fix], str] | None = field(default=None, repr=False, compare=False)
 
@@ -331,6 +338,7 @@ class Finding:
     in_words: str = field(default="", repr=False, compare=False)  # the advice if no edit is sure
     # For a wrong gradient: each spoiled leaf's relative error, worst first. None if not measured.
     off_by: dict[str, float | None] = field(default_factory=dict)
+    in_trial: bool = False  # only a trial of `--fix` showed it, once an earlier fault was cured
 
     @property
     def headline(self) -> str:
@@ -351,6 +359,7 @@ class Advice:
     module: str | None = None  # the module whose `forward` has the line, if `name` is an op
     calls: int = 1
     recommended: bool = False
+    checked: bool = True  # False for an op that did nothing in this run, as a dropout in eval mode
 
 
 @dataclass(slots=True)

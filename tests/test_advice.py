@@ -60,12 +60,30 @@ def test_advice_agrees_with_setting_the_flag(shell, watched, before):
         ("h = w * 2\ny = F.relu(h)\nz = y - h", "read again later, by sub() on line 5"),
         ("y = F.leaky_relu(w * 2)\ny += 1", "add_() on line 4 then overwrites"),
         ("y = F.leaky_relu(w * 2, -1.0)", "own backward"),
+        ("h = w * 2\nseen = h.detach().numpy()\ny = F.relu(h)", "memory is kept"),
+        ("h = w * 2\nseen = h.detach()\ny = F.relu(h)", "memory is kept"),
+        (
+            "net, seen = nn.Sequential(nn.Linear(4, 4), nn.ReLU()), []\n"
+            "net[0].register_forward_hook(lambda module, given, out: seen.append(out.detach()))\n"
+            "net(w).sum().backward()",
+            "memory is kept",
+        ),
     ],
 )
 def test_an_unsafe_op_is_given_its_reason(watched, cell, reason):
     run = watched("w = torch.randn(4, requires_grad=True)\n" + cell, ADVISE)
     (advice,) = [advice for advice in run.trace.advice if "relu" in advice.op]
     assert not advice.safe and reason in advice.reason
+
+
+def test_a_dropout_in_eval_mode_is_not_checked(watched):
+    cell = (
+        "net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Dropout()).eval()\nnet(torch.ones(4))"
+    )
+    trace = watched(cell, ADVISE).trace
+    (advice,) = [advice for advice in trace.advice if advice.op == "dropout"]
+    assert not (advice.checked or advice.safe or advice.recommended)
+    assert "not checked" in str(trace)
 
 
 def test_an_op_inside_a_larger_module_is_named_after_both(watched):

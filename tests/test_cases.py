@@ -82,7 +82,8 @@ def test_following_the_card_cures_it_with_no_step_kept(shell, case):
     if finding.proposal is None:
         assert "cured" not in case.header, finding.message
         return
-    assert finding.suggestion.startswith(finding.proposal.description)
+    for phrase in finding.proposal.description.split("; "):
+        assert phrase[1:] in finding.suggestion
     repaired = check_cured(shell, case, watched.repaired(case, finding.proposal))
     if case.header.get("cured") == "as meant":
         check_against_run_as_meant(shell, case, repaired)

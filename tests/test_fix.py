@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 
+from .conftest import lines
 from .example_cells import CASES
 
 FIX = "--view none --fix"
@@ -71,7 +72,10 @@ def test_repairs_of_values_graphs_threads_and_transforms_are_verified(watched, n
 
 def test_a_fault_behind_a_refused_write_is_repaired_too(watched):
     run = watched(X + "x += 1\ny = x.exp()\ny += 1\ny *= 2\ny.sum().backward()", FIX)
-    repaired = watched(verified(run.finding)[0].cell)
+    refused, later = run.trace.findings
+    assert (refused.in_trial, later.in_trial) == (False, True)
+    assert lines(later) == (4, 5, 7) and later.headline.startswith("Line 5 overwrote `y`")
+    repaired = watched(verified(refused)[0].cell)
     assert repaired.error is None
     assert repaired.ns["x"].grad.tolist() == pytest.approx(
         (2 * torch.tensor([2.0, 3, 4]).exp()).tolist()

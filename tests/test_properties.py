@@ -60,11 +60,11 @@ def programs(draw):
 
 def run(program, context):
     namespace, error = {"torch": torch}, None
-    with context as entered:
-        try:
+    try:
+        with context as entered:
             exec(program, namespace)
-        except RuntimeError as caught:
-            error = str(caught)
+    except RuntimeError as caught:
+        error = str(caught)
     return namespace, error, entered
 
 
@@ -98,14 +98,14 @@ def test_watching_changes_nothing_and_errors_are_exact(program, max_steps):
 _numbers = itertools.count()
 
 
-def watch_with_source(text):
+def watch_with_source(text, notes=False):
     name = f"<generated-{next(_numbers)}>"
     linecache.cache[name] = len(text), None, text.splitlines(True), name
     try:
         namespace, error, trace = run(compile(text, name, "exec"), inplace_magic.watch())
     finally:
         del linecache.cache[name]
-    return namespace, error, [f for f in trace.findings if f.severity != "note"], name
+    return namespace, error, [f for f in trace.findings if notes or f.severity != "note"], name
 
 
 def in_a_function(program):
@@ -135,6 +135,7 @@ def test_following_the_first_card_leaves_the_right_gradient(program, layout):
     if alarms:
         assume(all(finding.kind != "gradient-cut" for finding in alarms))  # that changes gradients
         assert alarms[0].proposal, text + alarms[0].message
+        assume("Drop `.data`" not in alarms[0].proposal.description)  # and so does that
         text = alarms[0].proposal.sources[name]
         repaired, error, alarms, name = watch_with_source(text)
     assert (error, alarms) == (None, []), text

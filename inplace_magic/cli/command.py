@@ -67,7 +67,9 @@ def _parser() -> argparse.ArgumentParser:
         "the fault. The script itself is ended 10 s after an error that does not raise.",
     )
     parser.add_argument(
-        "--apply", action="store_true", help="With --fix, write the best verified repair."
+        "--apply",
+        action="store_true",
+        help="With --fix, write the best verified repair of an error or warning.",
     )
     for name, settings in FLAGS.items():
         parser.add_argument(f"--{name}", **settings)
@@ -166,16 +168,19 @@ def _add_fixes(trace: Trace, repairs: Repairs, run_seconds: float) -> None:
 
 
 def _apply_best(trace: Trace) -> bool:
-    """Write the best verified repair. False if it could not be written."""
+    """Write the best verified repair of an error or a warning. False if it could not be written."""
     from ..fix.apply.files import rewrite
 
-    fixes = (fix for finding in trace._report.alarms or trace.findings for fix in finding.fixes)
+    fixes = (fix for finding in trace._report.alarms for fix in finding.fixes)
     best = next((fix for fix in fixes if fix.verified), None)
     said = "no repair was verified, so no file was changed"
+    if trace.findings and not trace._report.alarms:
+        said = "a note may be about code that is right, so no file was changed"
     try:
         if best is not None:
             rewrite(best.edited)
             said = f"repaired {' and '.join(best.sources)}: {best.description}"
+            said = ". ".join(filter(None, (said, " ".join(best.differences))))
     except RuntimeError as error:
         print(f"\ninplace_magic: {error}", file=sys.stderr)
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -41,6 +42,18 @@ def wrapped_engine(wrapper: Callable[..., Any]) -> contextlib.AbstractContextMan
         return real(*args, **kwargs) if is_traced else wrapper(real, *args, **kwargs)
 
     return patched(autograd, "_engine_run_backward", engine)
+
+
+def keeping_graphs(passes: int) -> contextlib.AbstractContextManager[None]:
+    """Gives the first `passes` backward passes `retain_graph=True`."""
+    numbers = itertools.count()
+
+    def run(
+        engine: Any, outputs: Any, gradients: Any, retain: bool, *args: Any, **kwargs: Any
+    ) -> Any:
+        return engine(outputs, gradients, next(numbers) < passes or retain, *args, **kwargs)
+
+    return wrapped_engine(run)
 
 
 def profiler_events(profile: Any) -> list[tuple[str, int]]:

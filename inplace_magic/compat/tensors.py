@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import OrderedDict
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ _NOTHING = torch.empty(0, device="cpu")
 is_wrapped = _C._functorch.is_functorch_wrapped_tensor
 is_batched = _C._functorch.is_batchedtensor
 _unwrap = _C._functorch.get_unwrapped
+# `users_of(handle_of(storage))` counts the tensors on a storage, and its own Python object.
+handle_of = attrgetter("_cdata")
+users_of = _C._storage_Use_Count
 
 
 @cache
@@ -158,6 +162,19 @@ def mutated_arguments(func: Any) -> list[tuple[int, str]]:
 
 def has_hooks(leaf: Tensor) -> bool:
     return bool(leaf._backward_hooks)
+
+
+def counts_beyond_own(tensor: Tensor, counts: tuple[int, ...]) -> tuple[int, int, int]:
+    """A tensor's `Counts`, less those that torch itself has.
+
+    While anything in C++ holds a tensor, as a node or a view does, that holds its Python object.
+    """
+    of_tensor, of_base, users = counts
+    return (
+        of_tensor - (_C.TensorBase._use_count(tensor) > 1),
+        of_base,
+        users - 2 - (tensor._base is not None),
+    )
 
 
 def is_only_in_optimizer(optimizer: Any, parameters: list[Tensor], index: int) -> bool:

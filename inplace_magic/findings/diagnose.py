@@ -15,7 +15,7 @@ def diagnose(recording: Recording) -> list[Finding]:
     groups: dict[object, list[Evidence]] = {}
     for evidence in sorted(recording.evidence, key=lambda item: item.rank):
         groups.setdefault(evidence.group, []).append(evidence)
-    findings = [_finding(group, Wording(recording.main_file)) for group in groups.values()]
+    findings = [finding_of(group, Wording(recording.main_file)) for group in groups.values()]
     alarmed = {finding.write for finding in findings if finding.severity is not Severity.NOTE}
     findings = [f for f in findings if f.severity is not Severity.NOTE or f.write not in alarmed]
     findings.sort(key=lambda f: (evidence_of(f).rank, list(Kind).index(f.kind)))
@@ -23,10 +23,11 @@ def diagnose(recording: Recording) -> list[Finding]:
     return findings
 
 
-def _finding(group: list[Evidence], wording: Wording) -> Finding:
+def finding_of(group: list[Evidence], wording: Wording, remark: str = "") -> Finding:
     """The finding of a group, in the words of its worst evidence."""
     first = group[0]
     card = first.card(wording, [item for item in group if item.severity is first.severity])
+    card.why = f"{card.why} {remark}".rstrip()
     marks = without_clutter(card.marks)
     return Finding(
         first.kind,
@@ -50,8 +51,8 @@ def _message(card: Card, marks: list[Mark], wording: Wording) -> str:
     """The card as plain text."""
     rows = []
     for mark in marks:
-        location = mark.place.location
-        rows.append((mark.role, f"{wording.line(location)}: {location.source}"))
+        location = wording.location(mark.place)
+        rows.append((mark.role, f"{wording.line(mark.place)}: {location.source}"))
         if mark.remark:
             rows.append(("", mark.remark))
         if location.library:

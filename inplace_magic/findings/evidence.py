@@ -10,6 +10,7 @@ from ..facts import Write
 from ..model import Change, Finding, Kind, Place, Severity
 from ..source.document import Documents
 from ..source.edit import Check, Edit
+from .meant import Meant
 from .wording import Card, Wording
 
 
@@ -22,7 +23,6 @@ class Evidence:
 
     kind: ClassVar[Kind]
     needs_own_edit: ClassVar[bool] = False  # each piece of a finding does, not only the first
-    has_two_meanings: ClassVar[bool] = False  # so its card shows an edit for each
     is_missed_write: ClassVar[bool] = False  # its line may have written nothing that is drawn
 
     write: Write  # the one at fault
@@ -84,9 +84,9 @@ class TrialTerms(NamedTuple):
 
     check: Check
     spared: frozenset[str] = frozenset()  # the variables that may differ under a weaker check
+    meant: Meant = Meant()
     compares_variables: bool = True
-    copies_expansions: bool = False  # in the run as meant, `expand` gives memory of its own
-    keeps_captured: bool = False  # there, a hook reads what it had within reach at the start
+    keeps_training: bool = True  # each leaf that had a gradient must still get one
     must_cut_graph: bool = False  # no backward may still run through the graph of the one before
 
 

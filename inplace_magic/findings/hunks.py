@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..model import Fix, Source
-from ..source.edited import EditedSource
+from ..source.edited import EditedSource, Touch
 
 
 class Hunk(NamedTuple):
     label: str
     where: str  # such as "after line 3"
     code: str  # in backticks, or indented on lines of its own
+    lines: range  # of the user's text, that it replaces or goes before
 
 
 class _Changed(NamedTuple):
@@ -27,24 +28,62 @@ class _Changed(NamedTuple):
         return bool(self.old) and self.new[:1] != [] and _bare(self.new[1:]) == _bare(self.old)
 
 
-def hunks(fix: Fix) -> list[Hunk]:
-    """The new code. Lines that only move are left out, since the description names them."""
-    blocks = [block for edited in fix.edited for block in _changed_in(edited)]
-    removed = {line for block in blocks if not block.new for line in _bare(block.old)}
-    added = {line for block in blocks for line in _bare(block.new)}
-    return [
-        Hunk(block.source.file_label, *part)
-        for block in blocks
-        if not (set(_bare(block.new)) <= removed and set(_bare(block.old)) <= added)
-        for part in _parts(block)
-    ]
+def hunks_by_edit(fix: Fix) -> dict[tuple[str, ...], list[Hunk]]:
+    """The new code, under the descriptions of the edits that make it.
+
+    Lines that only move are left out, since their description names them.
+    """
+    blocks = {edited: list(_changed_in(edited)) for edited in fix.edited}
+    everywhere = [block for each in blocks.values() for block in each]
+    removed = {line for block in everywhere if not block.new for line in _bare(block.old)}
+    added = {line for block in everywhere for line in _bare(block.new)}
+    found: dict[tuple[str, ...], list[Hunk]] = {}
+    for edited, each in blocks.items():
+        touched = list(edited.lines_touched())
+        for block in each:
+            if not (set(_bare(block.new)) <= removed and set(_bare(block.old)) <= added):
+                for hunk in _hunks(block):
+                    found.setdefault(_makers(hunk, touched), []).append(hunk)
+    for text in (edit.description for edited in fix.edited for edit, _ in edited.steps):
+        if not any(text in texts for texts in found):
+            found[text,] = []
+    return found
+
+
+def _makers(hunk: Hunk, touched: list[Touch]) -> tuple[str, ...]:
+    """The descriptions of the edits on a hunk's lines, or else of the nearest."""
+    distances = [(min(abs(line - own) for own in hunk.lines), text) for line, text, _ in touched]
+    nearest = min(distances)[0]
+    return tuple(dict.fromkeys(text for distance, text in distances if distance == nearest))
+
+
+def _hunks(block: _Changed) -> Iterator[Hunk]:
+    first = block.lineno if block.old else block.lineno + 1
+    parts = _parts(block)
+    for number, part in enumerate(parts, first):
+        size = len(block.old) if len(parts) == 1 else 1
+        yield Hunk(block.source.file_label, *part, range(number, number + max(size, 1)))
 
 
 def _changed_in(edited: EditedSource) -> Iterator[_Changed]:
     before, after = edited.source.lines, edited.lines
-    for old, new in edited.changes():
-        lineno = old.start + 1 if old else old.start
-        yield _Changed(edited.source, lineno, [before[n] for n in old], [after[n] for n in new])
+    touched = list(edited.lines_touched())
+    inline = {t.lineno - 1 for t in touched} - {t.lineno - 1 for t in touched if not t.is_inline}
+    for change in edited.changes():
+        for old, new in _apart(*change, inline):
+            lineno = old.start + 1 if old else old.start
+            yield _Changed(edited.source, lineno, [before[n] for n in old], [after[n] for n in new])
+
+
+def _apart(old: range, new: range, inline: set[int]) -> list[tuple[range, range]]:
+    """A change, with each line at its ends that only an edit of its own has changed as another."""
+    if len(old) == len(new) or not (old and new):
+        return [(old, new)]
+    if old[0] in inline:
+        return [(old[:1], new[:1]), *_apart(old[1:], new[1:], inline)]
+    if old[-1] in inline:
+        return [*_apart(old[:-1], new[:-1], inline), (old[-1:], new[-1:])]
+    return [(old, new)]
 
 
 def _bare(lines: Iterable[str]) -> list[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import sysconfig
 from dataclasses import replace
 from pathlib import PurePath
+from types import ModuleType
 
 from ..model import Location, Mark
 
@@ -37,6 +39,15 @@ def without_clutter(marks: list[Mark]) -> list[Mark]:
             )
         kept.append(mark)
     return kept
+
+
+def package_of(library: Location) -> str | None:
+    """The name to give `--include` for a line. None in torch, which nobody should edit."""
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and vars(module).get("__file__") == library.filename:
+            package = name.partition(".")[0]
+            return None if package == "torch" else package
+    return None
 
 
 def library_line(library: Location) -> str:

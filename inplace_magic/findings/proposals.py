@@ -11,6 +11,7 @@ from ..source.document import Documents
 from ..source.edit import Edit, Replacement
 from ..source.edited import EditedSource
 from .evidence import Evidence
+from .wording import uncapitalised
 
 
 def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
@@ -18,17 +19,20 @@ def propose(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]
     return checked(evidence.edits(Documents(sources)))
 
 
-def sure_edits(evidence: Evidence, sources: Mapping[str, Source]) -> Iterator[Edit]:
-    return (edit for edit in propose(evidence, sources) if not edit.is_guess)
-
-
 def cure_for(
-    items: Iterable[Evidence], sources: Mapping[str, Source], beside: Sequence[Edit] = ()
+    items: Iterable[Evidence],
+    sources: Mapping[str, Source],
+    beside: Sequence[Edit] = (),
+    unlike: str | None = None,
 ) -> list[Edit] | None:
-    """The best sure edit for each item that fits with the others. None if an item has none."""
+    """The best sure edit for each item that fits with the others. None if an item has none.
+
+    With `unlike`, only edits of another meaning count.
+    """
     chosen: list[Edit] = []
     for item in items:
-        edit = next((e for e in sure_edits(item, sources) if fits(e, [*beside, *chosen])), None)
+        edits = (e for e in propose(item, sources) if not e.is_guess and e.meaning != unlike)
+        edit = next((e for e in edits if fits(e, [*beside, *chosen])), None)
         if edit is None:
             return None
         if edit not in chosen:
@@ -64,7 +68,7 @@ def fix_of(
         body = sources[source.cell or source.filename] = split_header(each.text)[1]
         cell = body if source.filename == main_file or not cell else cell
     first, *rest = dict.fromkeys(edit.description for edit in edits)
-    description = first + "".join(f"; {text[0].lower()}{text[1:]}" for text in rest)
+    description = first + "".join(f"; {uncapitalised(text)}" for text in rest)
     changes = " ".join(dict.fromkeys(edit.changes for edit in edits if edit.changes))
     diff, reason = "".join(each.diff() for each in edited), f"{reason} {changes}".strip()
     return Fix(description, diff, cell, False, reason, sources=sources, edited=edited)

@@ -41,7 +41,7 @@ class Report:
     advice: list[Advice] = field(default_factory=list)
     comparison: Comparison | None = None
     ignored: list[Finding] = field(default_factory=list)  # accepted, and so not in `findings`
-    notices: list[str] = field(default_factory=list)  # mistakes in the comments that accept them
+    notices: list[str] = field(default_factory=list)  # as of a bad comment, or a fruitless `--fix`
 
     @property
     def is_all_clear(self) -> bool:

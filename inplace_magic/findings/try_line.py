@@ -7,9 +7,11 @@ import re
 from ..model import Finding, Fix, Severity
 from ..source.edit import Check, Edit
 from .evidence import evidence_of
-from .hunks import hunks
-from .proposals import cure_for, fits, proposal_of, propose, sure_edits
+from .hunks import hunks_by_edit
+from .library_lines import package_of
+from .proposals import cure_for, fits, proposal_of, propose
 from .report import Recording
+from .wording import uncapitalised
 
 MAX_HUNKS = 8
 _AFTER_BLOCK = re.compile(r"\n[.;] ?")  # the end of a block of code is punctuation enough
@@ -22,8 +24,8 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
     alarms = [n for n, finding in enumerate(findings) if finding.severity is not Severity.NOTE]
     for number, (finding, edits) in enumerate(zip(findings, own, strict=True)):
         if not edits:
-            afterword = _NO_SURE_EDIT if _may_be_fixed(finding, recording) else ""
-            put_on_card(finding, None, recording, afterword)
+            remarks = [_NO_SURE_EDIT] if _may_be_fixed(finding, recording) else []
+            put_on_card(finding, None, recording, " ".join(remarks + _library_hint(finding)))
             continue
         edits, count, left = list(edits), len(edits), 0
         for other in (n for n in alarms if n != number and number in alarms):
@@ -38,7 +40,7 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
                 edits += [edit for edit in more if edit not in edits]
             else:
                 left += 1
-        remarks = list(dict.fromkeys(edit.changes for edit in edits if edit.changes))
+        remarks = _changes(edits)
         if len(edits) > count:
             remarks.append(
                 f"Part of this is for the other {'finding' if len(alarms) == 2 else 'findings'}."
@@ -47,8 +49,7 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
             remarks.append(
                 f"That leaves {left} other {'fault' if left == 1 else 'faults'} to cure."
             )
-        if evidence_of(finding).has_two_meanings:
-            remarks += _other_meaning(finding, edits[0], recording)
+        remarks += _other_meaning(finding, edits[0], recording) + _library_hint(finding)
         put_on_card(finding, proposal_of(edits, recording.main_file), recording, " ".join(remarks))
 
 
@@ -60,15 +61,17 @@ def _may_be_fixed(finding: Finding, recording: Recording) -> bool:
     return any(propose(evidence, recording.sources))
 
 
-def _cure(finding: Finding, recording: Recording, beside: list[Edit]) -> list[Edit] | None:
+def _cure(
+    finding: Finding, recording: Recording, beside: list[Edit], unlike: str | None = None
+) -> list[Edit] | None:
     """The sure edits that cure a finding and fit with those `beside` them. None if there are none."""
     first = evidence_of(finding)
     if not first.needs_own_edit:
-        return cure_for([first], recording.sources, beside)
+        return cure_for([first], recording.sources, beside, unlike)
     related = [item for item in recording.evidence if item.group == first.group]
     harmless = [item for item in related if item.severity is Severity.NOTE]
     needed = [first, *(item for item in related if item not in harmless)]
-    edits = cure_for(needed, recording.sources, beside)
+    edits = cure_for(needed, recording.sources, beside, unlike)
     if edits and all(edit.copies_save for edit in edits) and first.severity is not Severity.WARNING:
         for item in harmless:  # so far: the error kept the next backward from running
             more = cure_for([item], recording.sources, [*beside, *edits]) or []
@@ -77,13 +80,16 @@ def _cure(finding: Finding, recording: Recording, beside: list[Edit]) -> list[Ed
 
 
 def _other_meaning(finding: Finding, shown: Edit, recording: Recording) -> list[str]:
-    """A sentence with the sure edit that reads the write in the other way, if there is one."""
-    edits = sure_edits(evidence_of(finding), recording.sources)
-    other = next((edit for edit in edits if edit.check is not shown.check), None)
-    if other is None:
+    """Sentences on the sure edit that reads the write in the other way, if there is one."""
+    edits = _cure(finding, recording, [], unlike=shown.meaning)
+    if not edits:
         return []
-    text = _spelled_out(proposal_of([other], recording.main_file), finding, recording)
-    return [f"Or {text[0].lower()}{text[1:]}"]
+    text = _spelled_out(proposal_of(edits, recording.main_file), finding, recording)
+    return [f"Or {uncapitalised(text).removesuffix('.')}.", *_changes(edits)]
+
+
+def _changes(edits: list[Edit]) -> list[str]:
+    return list(dict.fromkeys(edit.changes for edit in edits if edit.changes))
 
 
 def put_on_card(
@@ -107,10 +113,28 @@ def _spelled_out(fix: Fix, finding: Finding, recording: Recording) -> str:
     labels = {mark.place.location.file_label for mark in finding.marks}
     labels |= {source.file_label for source in fix.texts}
     is_one_cell = main is not None and labels <= {main.cell}
-    found = hunks(fix)
-    parts = [f"{h.where}{'' if is_one_cell else f' of {h.label}'}: {h.code}" for h in found]
-    if len(parts) > MAX_HUNKS:
-        parts[MAX_HUNKS:] = [f"and in {len(parts) - MAX_HUNKS} more places (see `proposal.diff`)"]
-    if parts:
-        return f"{fix.description}, {'; '.join(parts)}"
-    return f"{fix.description}{'' if is_one_cell else ', in ' + ' and '.join(s.file_label for s in fix.texts)}."
+    items, room = [], MAX_HUNKS
+    for texts, found in hunks_by_edit(fix).items():
+        what = ", and ".join([texts[0], *map(uncapitalised, texts[1:])])
+        parts = [f"{h.where}{'' if is_one_cell else f' of {h.label}'}: {h.code}" for h in found]
+        if left := len(parts[room:]):
+            parts[room:] = [f"and in {left} more places (see `proposal.diff`)"]
+        room = max(room - len(found), 1)
+        where = "" if is_one_cell else f", in {' and '.join(s.file_label for s in fix.texts)}"
+        items.append(f"{what}, {'; '.join(parts)}" if parts else f"{what}{where}.")
+    if len(items) == 1:
+        return items[0]
+    lines = "".join(f"- {item.rstrip()}\n" for item in items)
+    return f"Make these {len(items)} changes:\n{lines}"
+
+
+def _library_hint(finding: Finding) -> list[str]:
+    """A sentence on `--include`, if the write is on a library's line that an edit could mend."""
+    write = evidence_of(finding).write
+    marks = (mark for mark in finding.marks if mark.role in ("written", "refused"))
+    library = next(filter(None, (mark.place.location.library for mark in marks)), None)
+    place = write.place
+    is_flag = place and place.in_library and place.owner and place.owner.inplace
+    if library is None or is_flag or write.is_parameter or not (package := package_of(library)):
+        return []
+    return [f"With `--include {package}`, the edit can be to that library's own line."]

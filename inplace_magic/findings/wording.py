@@ -31,6 +31,10 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def uncapitalised(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
 def op_name(op: str) -> str:
     return _LINK_NAMES.get(op) or f"{op.strip('_') if op.startswith('__') else op}()"
 
@@ -68,8 +72,11 @@ class Wording:
         """Start on a finding. If it spans cells or files, each line will say which it is in."""
         self._name_every_file = len({p.location.filename for p in places if p}) > 1
 
+    def location(self, place: Place | Location) -> Location:
+        return place.location if isinstance(place, Place) else place
+
     def line(self, place: Place | Location) -> str:
-        location = place.location if isinstance(place, Place) else place
+        location = self.location(place)
         is_here = location.filename == self._main_file and not self._name_every_file
         if is_here and location.cell is not None:
             return f"line {location.lineno}"

@@ -13,7 +13,7 @@ from ..trials.program import TrialError
 from ..trials.results import Results
 from ..trials.runner import Trials
 from . import jobs
-from .verdict import Reference
+from .verdict import Reference, Standard
 
 Switch = list[tuple[ElementwiseSite, Advice]]  # the sites that one `inplace` flag would change
 
@@ -27,6 +27,7 @@ _HINDRANCES = {
     Hindrance.CALLERS: "Its input is the caller's tensor, which would change.",
     Hindrance.SAVED: "{who} saved its input for backward.",
     Hindrance.READ_LATER: "Its input is read again later, by {who}.",
+    Hindrance.KEPT: "Its input's memory is kept, as by a NumPy array, a `.detach()` or a list, which would change.",
     Hindrance.WRITTEN_LATER: "In place it would save its result, which {who} then overwrites.",
 }
 
@@ -89,15 +90,24 @@ def _row(site: ElementwiseSite, report: Report, wording: Wording) -> Advice:
         reason = (
             f"It {'saves' if site.inplace else 'would save'} nothing: autograd copies the input."
         )
-    elif safe and not saved:
-        reason = "It does nothing in this mode."
+    if not site.has_run:
+        safe, reason = False, "It did not run, as in eval mode. Run it in train mode to check it."
     name = place.owner.path if place.owner and place.in_library else site.op
     if place.owner and place.in_library and not place.owner.is_single:
         name = f"{name}: {site.op}"  # one part of, say, a TransformerEncoderLayer
     module = place.owner.path if place.owner and not place.in_library else None
     saves = saved if safe else 0
     return Advice(
-        place.location, name, site.inplace, safe, reason, saves, site.op, module, len(site.calls)
+        place.location,
+        name,
+        site.inplace,
+        safe,
+        reason,
+        saves,
+        site.op,
+        module,
+        len(site.calls),
+        checked=site.has_run,
     )
 
 
@@ -114,7 +124,7 @@ def _judge_as_one(switch: Switch, wording: Wording) -> None:
 
     A module has one flag, so it is safe only if all its uses are.
     """
-    unsafe = next((site for site, row in switch if not row.safe), None)
+    unsafe = next((site for site, row in switch if row.checked and not row.safe), None)
     for site, row in switch:
         if unsafe is not None and row.safe and site.place.owner is not None:
             row.safe, row.bytes_saved = False, 0
@@ -160,8 +170,8 @@ def _proven(chosen: list[Switch], trials: Trials) -> list[Switch]:
         changed = trials.run("the cell with the changes", jobs.with_changes, _calls(switches))
         # An input that nothing reads again may now hold the result.
         inputs = {name for name, value in changed.results.variables.items() if value.was_written}
-        check = Check.LOSSES_AND_GRADIENTS
-        return not (changed.error or written.difference(changed.results, check, inputs))
+        standard = Standard(Check.LOSSES_AND_GRADIENTS, inputs)
+        return not (changed.error or written.verdict(changed.results, standard).problem)
 
     if works(chosen):
         return chosen

@@ -6,19 +6,26 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..findings.evidence import TrialTerms, evidence_of
+from ..findings.meant import Meant, merged
 from ..findings.proposals import propose
 from ..model import Finding, Location, Severity, Source
 from ..source.edit import Check, Edit
 from ..source.edited import EditedSource
 from ..trials.program import TrialError
-from ..trials.reference import Meant
 from .jobs import Outcome
+from .later_faults import in_users_text
 from .revision import Texts
 from .runs import Runs, identity
-from .verdict import PASSED
+from .verdict import Judgement, Standard
 
 MAX_PROPOSALS = 12  # tried for one finding
 MAX_FAULTS = 8  # cured in one combined repair
+_PASSED = {
+    Check.EVERYTHING: "It runs clean, with the values and gradients of a run in which {meant}.",
+    Check.LOSSES_AND_GRADIENTS: "It keeps the losses and the gradients.",
+    Check.FIRST_LOSS: "It keeps the values up to the first loss.",
+    Check.NOTHING: "",
+}
 _HIDES_DETACH = (
     "Each backward still runs through the graph of the one before. Copies only hide that a "
     "`.detach()`, or a new forward pass, is missing."
@@ -44,6 +51,7 @@ class Attempt(NamedTuple):
     reason: str
     verified: bool = False
     next_fault: Finding | None = None  # that is left once its own is cured
+    differences: tuple[str, ...] = ()
 
 
 def edits_for(finding: Finding, sources: Mapping[str, Source]) -> Iterator[Edit]:
@@ -60,7 +68,8 @@ def extended(cures: list[Cure], finding: Finding, edit: Edit) -> list[Cure]:
 
 
 class Attempts:
-    def __init__(self, runs: Runs, ignored: list[Finding]) -> None:
+    def __init__(self, runs: Runs, ignored: list[Finding], main_file: str) -> None:
+        self._main_file = main_file
         self._runs = runs
         self._accepted = set(map(identity, ignored))
 
@@ -80,8 +89,10 @@ class Attempts:
         others = [other for other in outcome.findings if identity(other) not in self._accepted]
         alarm = next((other for other in others if other.severity is not Severity.NOTE), None)
         if alarm is None:
-            problem = self._problem(cures, outcome)
-            return Attempt(cures, problem or _passed(cures, outcome), verified=problem is None)
+            problem, differences = self._verdict(cures, outcome)
+            if problem is not None:
+                return Attempt(cures, problem)
+            return Attempt(cures, _passed(cures, outcome, differences), True, None, differences)
         return self._with_next(cures, alarm, outcome)
 
     def _with_next(self, cures: list[Cure], alarm: Finding, outcome: Outcome) -> Attempt:
@@ -101,70 +112,79 @@ class Attempts:
                     break  # any other cure of this one would get stuck there too
         if obstacle is not None:
             raise obstacle
-        return Attempt(cures, f"Another fault remains: {alarm.headline}", next_fault=alarm)
+        headline = in_users_text(alarm, self._main_file, cures[-1].texts).headline
+        return Attempt(cures, f"Another fault remains: {headline}", next_fault=alarm)
 
-    def _problem(self, cures: list[Cure], outcome: Outcome) -> str | None:
+    def _verdict(self, cures: list[Cure], outcome: Outcome) -> Judgement:
         if outcome.error is not None:
             if self._runs.as_meant({}, _meant(cures)).error == outcome.error:
                 raise TrialError(
                     f"The fault is gone, but with or without the edit the {self._runs.noun} "
                     f"goes on to fail with {outcome.error}."
                 )
-            return f"The repaired {self._runs.noun} fails with {outcome.error}."
+            return Judgement(f"The repaired {self._runs.noun} fails with {outcome.error}.")
         if outcome.results.reruns_graph and any(cure.terms.must_cut_graph for cure in cures):
-            return _HIDES_DETACH
-        check = _weakest(cures)
-        if check is not Check.NOTHING:
-            meant = self._runs.as_meant({}, _meant(cures))
-            if meant.error and not (check is Check.FIRST_LOSS and meant.results.losses):
-                raise TrialError(f"There is no run to compare with: it fails with {meant.error}.")
-            if difference := self._difference({}, cures, outcome):
-                return difference
+            return Judgement(_HIDES_DETACH)
+        check, meant = _weakest(cures), self._runs.as_meant({}, _meant(cures))
+        is_enough = check is Check.NOTHING or (check is Check.FIRST_LOSS and meant.results.losses)
+        if meant.error and not is_enough:
+            raise TrialError(f"There is no run to compare with: it fails with {meant.error}.")
+        if not (meant.has_landed or is_enough):
+            raise TrialError(
+                "There is no run to compare with: the write could not be made to land."
+            )
+        verdict = self._compared({}, cures, outcome)
         # An edit that changes a result on purpose does not excuse the others.
         for number, cure in enumerate(cures, 1):
-            if cure.check.value < check.value:
+            if verdict.problem is None and cure.check.value < check.value:
                 if difference := self._own_difference(cures[:number]):
-                    return difference
-        return None
+                    return Judgement(difference)
+        return verdict
 
     def _own_difference(self, cures: list[Cure]) -> str | None:
-        """What the last edit alone changes in the run as meant."""
+        """What the last edit alone changes in the run as meant, and should not."""
         last, before = cures[-1], cures[-2].texts if len(cures) > 1 else {}
         if last.check is Check.NOTHING:
             return None
         was, now = (self._runs.as_meant(texts, _meant([last])) for texts in (before, last.texts))
-        return self._difference(before, [last], now) if was.error == now.error else None
+        return self._compared(before, [last], now).problem if was.error == now.error else None
 
-    def _difference(self, before: Texts, cures: list[Cure], outcome: Outcome) -> str | None:
-        edits = [cure.edit for cure in cures]
+    def _compared(self, before: Texts, cures: list[Cure], outcome: Outcome) -> Judgement:
+        edits, terms = [cure.edit for cure in cures], [cure.terms for cure in cures]
         was_cut_short = outcome.results.was_cut_short
         # In the middle of an iteration, a moved line has run on one side only.
         is_half_moved = was_cut_short and any(edit.moves_lines for edit in edits)
-        return self._runs.reference(before, _meant(cures)).difference(
-            outcome.results,
+        standard = Standard(
             _weakest(cures),
-            spared={name for cure in cures for name in cure.terms.spared},
+            spared={name for cure in cures for name in cure.terms.spared | cure.edit.spares},
             printed=any(edit.rebinds_local for edit in edits) and not was_cut_short,
-            variables=not is_half_moved and any(cure.terms.compares_variables for cure in cures),
+            variables=any(each.compares_variables for each in terms),
+            training=all(each.keeps_training for each in terms),
+            is_in_step=not is_half_moved,
         )
+        return self._runs.reference(before, _meant(cures)).verdict(outcome.results, standard)
 
 
 def _weakest(cures: list[Cure]) -> Check:
     return max((cure.check for cure in cures), key=lambda check: check.value)
 
 
-def _passed(cures: list[Cure], outcome: Outcome) -> str:
-    passed = PASSED[_weakest(cures)]
+def _passed(cures: list[Cure], outcome: Outcome, differences: tuple[str, ...]) -> str:
+    """The reason of a verified repair: what its trial showed to be as meant."""
+    meant = (
+        "the write lands where it was aimed"
+        if _meant(cures).aims
+        else "nothing saved was overwritten"
+    )
+    check = _weakest(cures) if differences else Check.EVERYTHING
+    passed = _PASSED[check].format(meant=meant)
     if outcome.results.was_cut_short:
         passed += f" Its trial went past the fault, to backward pass {outcome.results.passes:,}."
-    return passed
+    return passed.strip()
 
 
 def _meant(cures: list[Cure]) -> Meant:
-    return Meant(
-        copy_expansions=any(cure.terms.copies_expansions for cure in cures),
-        keep_captured=any(cure.terms.keeps_captured for cure in cures),
-    )
+    return merged(cure.terms.meant for cure in cures)
 
 
 def _is_still_there(finding: Finding, edit: Edit, outcome: Outcome) -> bool:
@@ -172,9 +192,16 @@ def _is_still_there(finding: Finding, edit: Edit, outcome: Outcome) -> bool:
     return any(
         other.kind is finding.kind
         and _is_same_line(finding.write, other.write, edit)
+        and _writer(finding) == _writer(other)
         and (not edit.copies_save or _is_same_save(finding, other, edit))
         for other in outcome.findings
     )
+
+
+def _writer(finding: Finding) -> str | None:
+    """The module that wrote, where one line runs several."""
+    place = evidence_of(finding).write.place
+    return place.owner.path if place and place.in_library and place.owner else None
 
 
 def _is_same_save(finding: Finding, other: Finding, edit: Edit) -> bool:

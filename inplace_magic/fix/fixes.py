@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from ..findings.proposals import fix_of
 from ..findings.report import Report
 from ..findings.try_line import put_on_card
+from ..findings.wording import uncapitalised
 from ..model import Finding, Fix, Severity, Source
 from ..record.limits import Limits
+from ..source.edit import Edit
 from ..trials.program import TrialError
 from ..trials.runner import Trials
-from .attempts import Attempt, Attempts, edits_for, extended
+from .attempts import Attempt, Attempts, Cure, edits_for, extended
+from .later_faults import in_users_text
 from .runs import Runs, identity
 
 MAX_VERIFIED = 3
 MAX_UNVERIFIED = 2
+MAX_LISTED = 5  # of the edits that came to nothing
 PATIENCE_SECONDS = 20  # of trials, after which one verified repair is enough
 
 
@@ -27,6 +33,7 @@ def add_fixes(report: Report, main: Source, trials: Trials, limits: Limits) -> N
         if is_alarm and not whole:
             whole = [fix for fix in finding.fixes if fix.verified]
     if whole:
+        search.add_later_faults(whole[0])
         for finding in report.alarms:
             if not any(fix.verified for fix in finding.fixes):
                 finding.fixes[:0] = whole
@@ -35,7 +42,35 @@ def add_fixes(report: Report, main: Source, trials: Trials, limits: Limits) -> N
         failed = {fix.diff for fix in finding.fixes if fix.failed}
         is_refuted = finding.proposal and failed and (not best or finding.proposal.diff in failed)
         if is_refuted or (best and best.verified):
-            put_on_card(finding, best, report.recording)
+            put_on_card(finding, best, report.recording, " ".join(best.differences if best else ()))
+
+
+class _Verified:
+    """The verified repairs of one finding, each with the edit that it began with."""
+
+    def __init__(self) -> None:
+        self.by_diff: dict[str, tuple[Fix, Edit]] = {}
+
+    def wants(self, edit: Edit, is_late: bool) -> bool:
+        """Whether an edit is still worth a trial."""
+        found = self.by_diff.values()
+        if edit.is_last_resort:
+            return all(_is_doubtful(*pair) for pair in found)
+        if found and is_late:
+            return False
+        return len(found) < MAX_VERIFIED or all(edit.meaning != e.meaning for _, e in found)
+
+    def best(self) -> list[Fix]:
+        """Those to show. The first of each meaning comes before the second of any."""
+        found = self.by_diff.values()
+        firsts = {edit.meaning: fix.diff for fix, edit in reversed(found)}.values()
+        ranked = sorted(found, key=lambda pair: (_is_doubtful(*pair), pair[0].diff not in firsts))
+        return [fix for fix, _ in ranked[:MAX_VERIFIED]]
+
+
+def _is_doubtful(fix: Fix, edit: Edit) -> bool:
+    """Whether it is a guess that changes a result, which any other repair beats."""
+    return edit.is_guess and bool(fix.differences)
 
 
 class _Search:
@@ -45,42 +80,75 @@ class _Search:
         self._trials = trials
         raised = any(finding.raised for finding in report.alarms) and report.recording.ended_by
         self._runs = Runs(trials, limits, "cell" if main.cell else "script", bool(raised))
-        self._attempts = Attempts(self._runs, report.ignored)
+        self._attempts = Attempts(self._runs, report.ignored, main.filename)
+        self._cures: dict[str, list[Cure]] = {}  # of each verified repair, by its diff
 
     def fixes_for(self, finding: Finding) -> list[Fix]:
-        verified: dict[str, Fix] = {}
+        verified = _Verified()
         untried: dict[str, Fix] = {}
         failed: dict[str, Fix] = {}
-        obstacle = None
-        other_faults = set(map(identity, self._report.alarms)) - {identity(finding)}
+        tried: dict[str, str] = {}  # why each edit came to nothing
         for edit in edits_for(finding, self._report.recording.sources):
-            is_enough = edit.is_last_resort or self._trials.spent > PATIENCE_SECONDS
-            if len(verified) == MAX_VERIFIED or (verified and is_enough):
-                break
-            cures = extended([], finding, edit)
-            try:
-                is_note = finding.severity is Severity.NOTE
-                self._runs.confirm([finding] if is_note else self._report.alarms)
-                attempt = self._attempts.of(cures)
-                pile = verified if attempt.verified else failed
-                if attempt.next_fault and identity(attempt.next_fault) in other_faults:
-                    pile = untried  # the edit is not to blame for that one
-            except TrialError as error:
-                attempt, pile = Attempt(cures, str(error)), untried
-                obstacle = f"--fix could not try its edits. {error}"
-            if pile is verified or not edit.is_guess:
-                fix = self._fix(attempt)
-                fix.failed = pile is failed
-                pile.setdefault(fix.diff, fix)
+            if verified.wants(edit, is_late=self._trials.spent > PATIENCE_SECONDS):
+                fix = self._try(finding, edit)
+                tried.setdefault(edit.description, fix.reason)
+                if fix.verified:
+                    verified.by_diff.setdefault(fix.diff, (fix, edit))
+                elif not edit.is_guess:
+                    (failed if fix.failed else untried).setdefault(fix.diff, fix)
         # One text may be proposed under two checks, and have failed only the stricter.
-        open_ones = [fix for diff, fix in untried.items() if diff not in verified | failed]
-        refuted = [] if verified else list(failed.values())
-        if obstacle and not (verified or open_ones or obstacle in self._report.notices):
-            self._report.notices.append(obstacle)  # guesses are not shown, so no card says it
-        return [*verified.values(), *open_ones[:MAX_UNVERIFIED], *refuted[:MAX_UNVERIFIED]]
+        settled = verified.by_diff.keys() | failed.keys()
+        open_ones = [fix for diff, fix in untried.items() if diff not in settled]
+        best = verified.best()
+        refuted = [] if best else list(failed.values())
+        if not (best or open_ones) and (tried or finding.severity is not Severity.NOTE):
+            self._report.notices.append(_nothing_found(finding, tried))
+        return [*best, *open_ones[:MAX_UNVERIFIED], *refuted[:MAX_UNVERIFIED]]
+
+    def _try(self, finding: Finding, edit: Edit) -> Fix:
+        """The fix that starts with an edit, as its trials have judged it."""
+        cures, alarms = extended([], finding, edit), self._report.alarms
+        try:
+            self._runs.confirm([finding] if finding.severity is Severity.NOTE else alarms)
+            attempt = self._attempts.of(cures)
+        except TrialError as error:
+            return self._fix(Attempt(cures, str(error)))
+        fix = self._fix(attempt)
+        # The edit is not to blame for another fault of the user's run.
+        others = set(map(identity, alarms)) - {identity(finding)}
+        is_blameless = attempt.next_fault is not None and identity(attempt.next_fault) in others
+        fix.failed = not (fix.verified or is_blameless)
+        return fix
 
     def _fix(self, attempt: Attempt) -> Fix:
         edits = [cure.edit for cure in attempt.cures]
         fix = fix_of(attempt.cures[-1].texts.values(), edits, self._main.filename, attempt.reason)
-        fix.verified = attempt.verified
+        fix.verified, fix.differences = attempt.verified, list(attempt.differences)
+        if fix.verified:
+            self._cures.setdefault(fix.diff, attempt.cures)
         return fix
+
+    def add_later_faults(self, fix: Fix) -> None:
+        """Give a card to each fault that a repair cures, and that the user's run did not show."""
+        findings = self._report.findings
+        for before, cure in pairwise(self._cures[fix.diff]):
+            later = in_users_text(cure.finding, self._main.filename, before.texts)
+            if not any((f.kind, f.write) == (later.kind, later.write) for f in self._report.alarms):
+                findings.insert(len(self._report.alarms), later)
+
+
+def _nothing_found(finding: Finding, tried: dict[str, str]) -> str:
+    """What `--fix` has tried for a finding that it could not repair."""
+    write = finding.write
+    subject = f"line {write.lineno} of {write.file_label}" if write else f"the `{finding.kind}`"
+    if not tried:
+        return f"--fix had no edit to try for {subject}."
+    by_reason: dict[str, list[str]] = {}
+    for text, reason in list(tried.items())[:MAX_LISTED]:
+        by_reason.setdefault(reason, []).append(uncapitalised(text))
+    attempts = [
+        f"It tried this: {'; '.join(texts)}. {reason}" for reason, texts in by_reason.items()
+    ]
+    if len(tried) > MAX_LISTED:
+        attempts.append(f"{len(tried) - MAX_LISTED} more did no better.")
+    return f"--fix verified no repair for {subject}. {' '.join(attempts)}"

@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 
 from ..facts import CallKey
 from ..findings.diagnose import diagnose
+from ..findings.meant import Meant
 from ..model import Finding, Source
 from ..record.limits import Limits
 from ..recorder import new_recorder
 from ..trials.in_place import InPlaceMode
 from ..trials.peaks import peak_by_line, wait_for_accelerators
 from ..trials.program import Program, headline
-from ..trials.reference import Meant, as_reference
+from ..trials.reference import as_reference
 from ..trials.results import Results, collect_printed, collect_variables, collecting_backwards
 from ..trials.seal import RefusedError, refusal_in
 from ..trials.stop_after import WHOLE_RUN, StopAfter, StopReached
@@ -31,6 +32,7 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)
     out_of_reach: str | None = None  # why a part of the edits may have had no effect
+    has_landed: bool = True  # in a run as meant: each write that was to be let through has run
 
 
 def _observe(program: Program, run: Callable[[], object], stop: StopAfter = WHOLE_RUN) -> Outcome:
@@ -48,6 +50,7 @@ def _observe(program: Program, run: Callable[[], object], stop: StopAfter = WHOL
         if refusal := refusal_in(error):
             raise RefusedError(refusal) from error
         outcome.error = None if results.was_cut_short else headline(error)
+    results.has_failed = outcome.error is not None
     if not results.was_cut_short:
         collect_variables(results, program.variables, value)
     printed.seek(0)
@@ -56,8 +59,10 @@ def _observe(program: Program, run: Callable[[], object], stop: StopAfter = WHOL
 
 
 def as_meant(program: Program, texts: Texts, stop: StopAfter, meant: Meant) -> Outcome:
-    with revised(program, texts) as revision, as_reference(meant):
-        return _observe(program, revision.program.run, stop)
+    with revised(program, texts) as revision, as_reference(meant) as landings:
+        outcome = _observe(program, revision.program.run, stop)
+    outcome.has_landed = not landings.unmet
+    return outcome
 
 
 def watched(program: Program, texts: Texts, stop: StopAfter, limits: Limits) -> Outcome:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..findings.meant import Meant
 from ..model import Finding
 from ..record.limits import Limits
 from ..trials.program import TrialError
-from ..trials.reference import Meant
 from ..trials.runner import Trials
 from ..trials.stop_after import StopAfter
 from . import jobs

@@ -1,24 +1,57 @@
-"""Whether a trial computed what the user meant. Making the error vanish is not enough."""
+"""Whether a trial computed what the user meant, and where it did not.
+
+Making the error vanish is not enough.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
+from enum import Enum, auto
+from typing import NamedTuple
 
+from ..findings.wording import listed
 from ..source.edit import Check
 from ..trials.program import TrialError
-from ..trials.results import Results, Sketch
+from ..trials.results import Results
+from ..trials.sketch import Sketch
 
-PASSED = {
-    Check.EVERYTHING: "It runs clean, with the values and gradients of a run in which nothing "
-    "saved was overwritten.",
-    Check.LOSSES_AND_GRADIENTS: "It runs clean, with the same losses and gradients.",
-    Check.FIRST_LOSS: "It runs clean, with the same values up to the first loss.",
-    Check.NOTHING: "It runs clean.",
+_NOTHING_TO_COMPARE = (
+    "As written it stops at an error, so what follows that is new, and could not be compared."
+)
+_TOO_NOISY = "It may change the gradients. Two runs of the same code differ there too."
+
+
+class Part(Enum):
+    """What can differ between two runs, besides a variable."""
+
+    FIRST_LOSS = auto()
+    LOSSES = auto()
+    GRADIENTS = auto()
+    PRINTED = auto()
+
+
+_PROBLEMS: dict[Part | str, str] = {
+    Part.FIRST_LOSS: "It computes another loss.",
+    Part.LOSSES: "It computes another loss.",
+    Part.GRADIENTS: "It computes other gradients.",
+    Part.PRINTED: "It prints other values.",
 }
-_LOSS = "It computes another loss."
-_PRINTED = "It prints other values."
-_GRADIENTS = "It computes other gradients."
+
+
+class Standard(NamedTuple):
+    """What a trial is held to. Whatever else differs is only listed."""
+
+    check: Check
+    spared: Set[str] = frozenset()  # the variables that may differ under a weaker check
+    printed: bool = False  # a lesson prints versions, which any repair moves
+    variables: bool = True
+    training: bool = True
+    is_in_step: bool = True  # both runs ended at one point, so variables and output can be compared
+
+
+class Judgement(NamedTuple):
+    problem: str | None  # why it is no repair
+    differences: tuple[str, ...] = ()
 
 
 def _all_among(wanted: list[Sketch], found: list[Sketch]) -> bool:
@@ -32,26 +65,33 @@ def _all_among(wanted: list[Sketch], found: list[Sketch]) -> bool:
     return True
 
 
-def _same(meant: list[list[Sketch]], actual: list[list[Sketch]]) -> bool:
-    return len(meant) == len(actual) and all(map(_all_among, meant, actual))
+def _rounds_that_differ(
+    meant: dict[int, list[Sketch]], actual: dict[int, list[Sketch]], is_whole: bool
+) -> list[int]:
+    """Unless `meant` is whole, rounds past its end do not count."""
+    rounds = meant.keys() | actual.keys() if is_whole else meant.keys()
+    shared = meant.keys() & actual.keys()
+    return sorted(n for n in rounds if n not in shared or not _all_among(meant[n], actual[n]))
 
 
-def _differences(meant: Results, actual: Results, check: Check, spared: set[str]) -> Iterator[str]:
-    if check is Check.FIRST_LOSS and meant.losses:
-        if not _same(meant.losses[:1], actual.losses[:1]):
-            yield _LOSS
-        return
-    if not _same(meant.losses, actual.losses):
-        yield _LOSS
-    if not _same(meant.gradients, actual.gradients):
-        yield _GRADIENTS
-    for name, wanted in meant.variables.items():
-        was_hit = name in spared or (bool(meant.losses) and wanted.was_written)
-        if check is Check.EVERYTHING or not was_hit:
+def _differing(meant: Results, actual: Results) -> list[Part | str]:
+    """The parts and the variables in which two runs differ, the most telling first."""
+    is_whole = not meant.has_failed
+    losses = _rounds_that_differ(meant.losses, actual.losses, is_whole)
+    found: list[Part | str] = []
+    if meant.losses and min(meant.losses) in losses:
+        found.append(Part.FIRST_LOSS)
+    if losses:
+        found.append(Part.LOSSES)
+    if _rounds_that_differ(meant.gradients, actual.gradients, is_whole):
+        found.append(Part.GRADIENTS)
+    if is_whole or actual.has_failed:
+        for name, wanted in meant.variables.items():
             if name not in actual.variables or not wanted.matches(actual.variables[name]):
-                yield f"It leaves other values in `{name}`."
-    if check is Check.EVERYTHING and meant.printed != actual.printed:
-        yield _PRINTED
+                found.append(name)
+        if meant.printed != actual.printed:
+            found.append(Part.PRINTED)
+    return found
 
 
 class Reference:
@@ -60,36 +100,103 @@ class Reference:
     def __init__(self, results: Results, run_again: Callable[[], Results]) -> None:
         self._results = results
         self._run_again = run_again
-        self._repeats: list[Results] = []
-        self._confirmed: set[str] = set()
+        self._noise: set[Part | str] = set()
+        self._confirmed: set[Part | str] = set()
 
-    def difference(
-        self,
-        actual: Results,
-        check: Check,
-        spared: set[str],
-        printed: bool = False,
-        variables: bool = True,
-    ) -> str | None:
-        """How a trial differs from this run, in words. None if it does not.
-
-        `spared` names the tensors that may differ under a weaker check. What is `printed` counts
-        only where asked: a lesson prints versions, which any repair moves.
-        """
-        meant = self._results if variables else dataclasses.replace(self._results, variables={})
-        differences = _differences(meant, actual, check, spared)
-        found = [difference for difference in differences if printed or difference != _PRINTED]
+    def verdict(self, actual: Results, standard: Standard) -> Judgement:
+        """Raises `TrialError` if this run varies too much to tell."""
+        if standard.training and (starved := actual.training.starves(self._results.training)):
+            return Judgement(f"It leaves {listed(starved)} with no gradient.")
+        found = _differing(self._results, actual)
+        if not standard.is_in_step:
+            found = [part for part in found if isinstance(part, Part) and part is not Part.PRINTED]
+        found.sort(key=lambda part: not self._must_agree(part, standard))
         if found and found[0] not in self._confirmed:
             self._confirmed.add(found[0])
-            self._repeats.append(self._run_again())  # after `actual`, so a date moves here too
-        noise = {
-            difference
-            for repeat in self._repeats
-            for difference in _differences(self._results, repeat, check, spared)
-        }
-        evidence = next((difference for difference in found if difference not in noise), None)
-        decisive = _LOSS if check is Check.FIRST_LOSS else _GRADIENTS
-        if evidence is None and decisive in noise:
-            what = "loss" if decisive is _LOSS else "gradients"
-            raise TrialError(f"Could not tell: two runs of the same code differ in their {what}.")
-        return evidence
+            # After `actual`, so that a date moves here too.
+            self._noise.update(_differing(self._results, self._run_again()))
+        found = [part for part in found if part not in self._noise]
+        if found and self._must_agree(first := found[0], standard):
+            return Judgement(_PROBLEMS.get(first, f"It leaves other values in `{first}`."))
+        for part, what in ((Part.GRADIENTS, "gradients"), (Part.FIRST_LOSS, "loss")):
+            if part in self._noise and self._must_agree(part, standard):
+                raise TrialError(
+                    f"Could not tell: two runs of the same code differ in their {what}."
+                )
+        return Judgement(None, tuple(self._sentences(found, actual)))
+
+    def _must_agree(self, part: Part | str, standard: Standard) -> bool:
+        check, meant = standard.check, self._results
+        if check is Check.NOTHING:
+            return False
+        if check is Check.FIRST_LOSS and meant.losses:
+            return part is Part.FIRST_LOSS
+        if part is Part.PRINTED:
+            return standard.printed and check is Check.EVERYTHING
+        if isinstance(part, Part):
+            return True
+        was_hit = part in standard.spared or (meant.losses and meant.variables[part].was_written)
+        return standard.variables and (check is Check.EVERYTHING or not was_hit)
+
+    def _rounds(self, found: list[Part | str], actual: Results) -> Iterator[str]:
+        """Sentences on the rounds in which a trial's losses and gradients differ."""
+        meant, when = self._results, {}
+        for part, wanted, computed in (
+            (Part.LOSSES, meant.losses, actual.losses),
+            (Part.GRADIENTS, meant.gradients, actual.gradients),
+        ):
+            if part in found:
+                rounds = _rounds_that_differ(wanted, computed, not meant.has_failed)
+                when[part] = _when(rounds, sorted(wanted), actual.passes)
+        losses, gradients = when.get(Part.LOSSES), when.get(Part.GRADIENTS)
+        if losses is not None and losses == gradients:
+            yield f"The loss and the gradients differ{losses}."
+            return
+        if losses is not None:
+            yield f"The loss differs{losses}."
+        if gradients is not None:
+            yield f"The gradients differ{gradients}."
+        elif Part.GRADIENTS in self._noise:
+            yield _TOO_NOISY
+
+    def _sentences(self, found: list[Part | str], actual: Results) -> list[str]:
+        """What a trial changes, in words."""
+        meant, sentences = self._results, list(self._rounds(found, actual))
+        if names := actual.training.starves(meant.training):
+            sentences.append(f"No gradient reaches {listed(names)} any more.")
+        if not meant.has_failed and (names := meant.training.starves(actual.training)):
+            sentences.append(f"A gradient now reaches {listed(names)}.")
+        if names := sorted((part for part in found if isinstance(part, str)), key=_plainest):
+            sentences.append(f"{listed(names)} {'end' if names[1:] else 'ends'} with other values.")
+        if not meant.has_failed:
+            sentences += _histories(meant.variables, actual.variables)
+        if Part.PRINTED in found:
+            sentences.append(_PROBLEMS[Part.PRINTED])
+        if meant.has_failed and not sentences:
+            sentences.append(_NOTHING_TO_COMPARE)
+        return sentences
+
+
+def _histories(meant: dict[str, Sketch], actual: dict[str, Sketch]) -> Iterator[str]:
+    """Sentences on the tensors that a later backward would go through in only one of two runs."""
+    for has_one, verb in ((True, "now"), (False, "no longer")):
+        names = [
+            name
+            for name, now in actual.items()
+            if name in meant and now.has_history == has_one != meant[name].has_history
+        ]
+        if names:
+            names.sort(key=_plainest)
+            yield f"{listed(names)} {verb} {'have' if names[1:] else 'has'} a history."
+
+
+def _when(differing: list[int], compared: list[int], passes: int) -> str:
+    if passes == 1:
+        return ""
+    if all(number in differing for number in compared if number > differing[0]):
+        return f" from round {differing[0]:,} on"
+    return f", first in round {differing[0]:,}"
+
+
+def _plainest(name: str) -> int:
+    return name.count(".") + name.count("[")

@@ -12,7 +12,9 @@ from ..compat.frames import span_at
 from ..compat.tensors import is_protected_view
 from ..facts import CallKey, ElementwiseSite, Hindrance, Obstacle
 from ..model import Region
+from .program.paths import is_tensor
 from .program.position import Position
+from .program.reachable import Reachable
 from .state.calls import Call, is_trainable_leaf
 from .state.dry_run import DryRun, dry_run
 from .state.elementwise import ACTIVATIONS, family, in_place_form
@@ -93,6 +95,7 @@ class Usage:
             Hindrance.OWN_INPUT: needs_input
             or (family(call.op.name) in ACTIVATIONS and tensor.requires_grad and slope < 0),
             Hindrance.CALLERS: self._is_callers(call, memory),
+            Hindrance.KEPT: memory.is_open_to_raw_writes(),
         }
         return next((Obstacle(hindrance) for hindrance, holds in reasons.items() if holds), None)
 
@@ -148,6 +151,7 @@ class Usage:
         site.calls.append(candidate.key)
         if output is call.inputs[0] and not call.targets:
             return  # dropout in eval mode
+        site.has_run = True
         site.output_bytes = max(site.output_bytes, output.nbytes)
         if tried and tried.copies_input:
             site.copied_bytes = max(site.copied_bytes, output.nbytes)
@@ -171,7 +175,25 @@ class Usage:
             is_vaguer = site.obstacle is None or site.obstacle.hindrance in _LESS_TELLING
             if is_vaguer and (save.ran or not any_backward):
                 site.obstacle = _at(Hindrance.SAVED, save.op, save.position)
+        for serial in self._kept() & self._inputs.keys():
+            for site, _ in self._inputs[serial]:
+                site.obstacle = site.obstacle or Obstacle(Hindrance.KEPT)
         self._run.recording.sites = list(self._sites.values())
+
+    def _kept(self) -> set[int]:
+        """The memories that outlive the run in some other way than as a step's own variable.
+
+        features.append(output.detach())
+        """
+        values = self._run.names.values()
+        if (kept := Reachable().tensors_inside(values)) is None:
+            return set(self._inputs)
+        for value in filter(is_tensor, values):
+            memory = memory_of(value)
+            alias = memory and memory.alias_of(value)
+            if alias and alias.is_detached:
+                kept.append(value)
+        return {memory.serial for tensor in kept if (memory := memory_of(tensor))}
 
 
 _LESS_TELLING = (Hindrance.READ_LATER, Hindrance.WRITTEN_LATER)

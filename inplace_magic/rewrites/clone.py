@@ -13,6 +13,7 @@ from ..source.edit import Edit
 from .operands import (
     Roles,
     arguments,
+    is_array,
     is_direct,
     is_on_memory,
     roles_at,
@@ -57,16 +58,17 @@ def clone_assigned(doc: Document, place: Place, text: str, roles: Roles) -> Iter
             yield doc.edit(text, doc.insert_after(statement, f"{names[0]} = {names[0]}.clone()"))
 
 
-def clone_each(doc: Document, parts: Sequence[ast.expr]) -> Iterator[Edit]:
+def clone_each(doc: Document, parts: Sequence[ast.expr], roles: Roles) -> Iterator[Edit]:
     if parts:
         text = f"Pass a copy of `{doc.spelling(parts[0])}`"
-        yield doc.edit(text, *(doc.call_method(part) for part in parts))
+        copies = (doc.call_method(p, "copy" if is_array(p, roles) else "clone") for p in parts)
+        yield doc.edit(text, *copies)
 
 
 def clone_arguments(doc: Document, place: Place, roles: Roles) -> Iterator[Edit]:
     """Those of a call that are on the finding's memory."""
     given = arguments(doc.operation(place))
-    yield from clone_each(doc, [part for part in given if is_on_memory(part, roles)])
+    yield from clone_each(doc, [part for part in given if is_on_memory(part, roles)], roles)
 
 
 def saving_copies(doc: Document, place: Place) -> Iterator[Edit]:

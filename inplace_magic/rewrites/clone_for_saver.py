@@ -21,6 +21,7 @@ from ..source.expressions import (
 from .clone import clone_arguments, clone_assigned, clone_each, clone_result
 from .operands import (
     arguments,
+    is_array,
     is_direct,
     is_on_memory,
     is_op,
@@ -64,7 +65,7 @@ def copied_for_saver(code: Documents, saved: Saved, write: Write) -> Iterator[Ed
     if is_direct(place) and not (is_attribute or is_op(doc.operation(place), saved.op)):
         return
     if is_attribute:
-        found = _attribute(doc, place, saved.slot.removeprefix("ctx."))
+        found = _attribute(doc, place, saved)
     elif saved.slot == HOOK_SLOT:
         found = _bound_to_hook(doc, place, saved)
     elif saved.slot == FUNCTION_SLOT:
@@ -86,12 +87,12 @@ def _may_be_kept_inside(doc: Document, place: Place, write: Write) -> bool:
     return holders.has_forward_hooks or any(may_meet(name, callee) for name in names)
 
 
-def _attribute(doc: Document, place: Place, name: str) -> Iterator[Edit]:
-    """An edit that keeps a clone in this attribute of `ctx`."""
+def _attribute(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
+    """An edit that keeps a clone in the attribute of `ctx`."""
     for statement in doc.statements_on(place):
         if isinstance(statement, ast.Assign) and isinstance(statement.value, REFERENCES):
-            if reads_attribute(statement.targets[0], name):
-                yield from clone_each(doc, [statement.value])
+            if reads_attribute(statement.targets[0], saved.slot.removeprefix("ctx.")):
+                yield from clone_each(doc, [statement.value], roles_at(saved.holders, place))
 
 
 def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
@@ -104,7 +105,7 @@ def _bound_to_hook(doc: Document, place: Place, saved: Saved) -> Iterator[Edit]:
         case _:
             bound = []
     roles = roles_at(saved.holders, place)
-    yield from clone_each(doc, [part for part in bound if is_on_memory(part, roles)])
+    yield from clone_each(doc, [part for part in bound if is_on_memory(part, roles)], roles)
 
 
 def _is_layer(saved: Saved, place: Place) -> bool:
@@ -162,17 +163,24 @@ def _operand(doc: Document, place: Place, saved: Saved, write: Write) -> Iterato
     if saved.by_write and not is_write:
         return
     written = given[0] if is_write and given else None
-    parts = [part for part in given if part is not written and may_be_tensor(part, roles)]
-    known = [part for part in parts if is_on_memory(part, roles)]
+    parts = [
+        p for p in given if p is not written and (may_be_tensor(p, roles) or is_array(p, roles))
+    ]
+    known = [part for part in parts if is_on_memory(part, roles) or is_array(part, roles)]
     by_slot = [part for part in _by_slot(node, given, saved, place) if part in parts]
     if write.is_parameter and not is_direct(place):
         by_slot = []
     # `a * a` saves one tensor twice.
     spellings = {ast.unparse(part) for part in known or by_slot}
     sure = [part for part in parts if ast.unparse(part) in spellings]
-    yield from clone_each(doc, sure)
+    if sure and not known and isinstance(node, ast.Subscript) and write.op is None:
+        # NumPy wrote it, so the index may be an array as well as a tensor.
+        copies = [(p, f"{doc.torch_name()}.as_tensor({doc.code(p)}).clone()") for p in sure]
+        yield doc.edit("Index with a copy", *(doc.replace(*copy) for copy in copies))
+    else:
+        yield from clone_each(doc, sure, roles)
     for part in parts:
-        yield from as_guesses(clone_each(doc, [part]))
+        yield from as_guesses(clone_each(doc, [part], roles))
 
 
 def _by_slot(

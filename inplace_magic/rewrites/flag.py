@@ -20,7 +20,7 @@ def turned_off(code: Documents, place: Place) -> Iterator[Edit]:
     if owner is None or not owner.inplace:
         return
     doc = code.doc(owner.built or place)
-    built = doc.operation(owner.built) if owner.built else _built_in_class(doc, place)
+    built = doc.operation(owner.built) if owner.built else _built_in_class(doc, place, owner)
     flag = inplace_flag(built)
     if flag and _sets_it(built, flag, owner):
         text = f"Build the {owner.class_name} with `inplace=False`"
@@ -50,7 +50,7 @@ def _built_off(doc: Document, text: str, flag: ast.expr) -> Edit:
     return replace(doc.edit(text, doc.replace(flag, "False")), live=FlagBuiltOff(doc.range(call)))
 
 
-def _built_in_class(doc: Document, place: Place) -> ast.AST | None:
+def _built_in_class(doc: Document, place: Place, owner: Owner) -> ast.AST | None:
     """The call that builds a layer, if the running class has just one line that sets it."""
     call = doc.operation(place)
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)):
@@ -61,7 +61,16 @@ def _built_in_class(doc: Document, place: Place) -> ast.AST | None:
         for node in ast.walk(home)
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == ast.unparse(call.func)
     ]
-    return values[0] if len(values) == 1 else None
+    if len(values) != 1:
+        return None
+    built, positions = values[0], owner.path.rpartition(f".{call.func.attr}.")[2].split(".")
+    if all(map(str.isdigit, positions)):  # a layer in a `Sequential`
+        for position in map(int, positions):
+            layers = getattr(built, "args", [])
+            if position >= len(layers) or any(isinstance(layer, ast.Starred) for layer in layers):
+                return None
+            built = layers[position]
+    return built
 
 
 def _sets_it(call: ast.AST | None, flag: ast.expr, owner: Owner) -> bool:

@@ -14,13 +14,14 @@ from ..source.edit import Edit
 from ..source.edited import EditedSource
 from ..source.expressions import parameters
 from ..source.liveness import Liveness, binder_of, in_order, is_declared, liveness
+from .once import evaluated_once
 
 
 def checked(edits: Iterable[Edit]) -> Iterator[Edit]:
-    """The edits that are new, leave valid Python, and lose no write by moving a name."""
+    """The edits that are new, leave valid Python, repeat no call, and lose no write by moving a name."""
     seen = set()
-    for edit in edits:
-        if not edit.replacements:
+    for proposed in edits:
+        if not proposed.replacements or (edit := evaluated_once(proposed)) is None:
             continue
         edit = _with_import(edit)
         edited = EditedSource.by(edit)

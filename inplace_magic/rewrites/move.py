@@ -20,9 +20,9 @@ def moving(doc: Document, text: str, *replacements: Replacement) -> Edit:
     return Edit(text, doc.source, replacements, moves_lines=True)
 
 
-def lines_named(first: ast.stmt, last: ast.stmt | None = None) -> str:
-    end = (last or first).end_lineno
-    return f"line {end}" if end == first.lineno else f"lines {first.lineno}-{end}"
+def lines_named(doc: Document, first: ast.stmt, last: ast.stmt | None = None) -> str:
+    start, end = map(doc.source.users_line, (first.lineno, (last or first).end_lineno or 0))
+    return f"line {end}" if end == start else f"lines {start}-{end}"
 
 
 def statements_around(doc: Document, place: Place) -> list[ast.stmt]:
@@ -100,40 +100,68 @@ def write_after_backward(doc: Document, write: Write, backward: Place) -> Iterat
     bound = set(references(pair[0], ast.Store)) if isinstance(pair[0], ast.Assign) else set()
     if any(bound & set(references(statement, ast.Load)) for statement in passed):
         return  # the backward needs what the writing line computes
+    moved, line = lines_named(doc, pair[0]), doc.source.users_line(pair[1].lineno)
     later = moving(
         doc,
-        f"Move {lines_named(pair[0])} after the backward on line {pair[1].lineno}",
+        f"Move {moved} after the backward on line {line}",
         (*writing, ""),
         (needing[1], needing[1], doc.text[slice(*writing)]),
     )
     yield dataclasses.replace(later, is_guess=not _are_independent(pair[0], passed, write.holders))
     earlier = moving(
         doc,
-        f"Move the backward on line {pair[1].lineno} before {lines_named(pair[0])}",
+        f"Move the backward on line {line} before {moved}",
         (writing[0], writing[0], doc.text[slice(*needing)]),
         (*needing, ""),
     )
     yield dataclasses.replace(earlier, is_guess=True)
 
 
-def forward_again(doc: Document, saved: Place, write: Place, backward: Place) -> Iterator[Edit]:
-    """An edit that repeats, after the update, the assignments from the save to the backward."""
-    start, end = siblings(doc, saved, write), siblings(doc, write, backward)
-    if start is None or end is None or start[1] is not end[0]:
+def forward_after_update(
+    doc: Document, saved: Place, writes: Sequence[Place], backward: Place
+) -> Iterator[Edit]:
+    """An edit that puts the assignments from the save to the backward below the last update.
+
+    One whose result is also used where it stands is repeated, and the others move.
+    """
+    start, end = siblings(doc, saved, writes[0]), siblings(doc, writes[-1], backward)
+    if start is None or end is None or start[0] not in (block := doc.block_of(end[0])):
         return
-    block = doc.block_of(end[0])
     needed = set(references(end[1], ast.Load))
-    repeated: list[ast.stmt] = []
+    read: set[str] = set()  # by the lines that stay above the update
+    forward: list[ast.stmt] = []
+    removed: list[Replacement] = []
     for statement in reversed(block[block.index(start[0]) : block.index(end[1])]):
-        if statement is not end[0] and needed & set(references(statement, ast.Store)):
-            needed |= set(references(statement, ast.Load))
-            if statement.lineno < end[0].lineno:
-                repeated.insert(0, statement)
-    copies = [doc.shifted(statement, doc.indent(statement)) for statement in repeated]
-    is_plain = all(isinstance(s, ast.Assign) for s in repeated) and not depends_on_itself(repeated)
-    if repeated[:1] == [start[0]] and is_plain and all(copies) and (lines := doc.lines_of(end[0])):
+        stored, loaded = (set(references(statement, use)) for use in (ast.Store, ast.Load))
+        is_needed = bool(needed & stored) and statement not in (start[1], end[0])
+        needed |= loaded if is_needed else set()
+        if statement.lineno > end[0].lineno:
+            continue
+        if is_needed:
+            forward.insert(0, statement)
+        is_used = any(may_meet(name, other) for name in stored for other in read)
+        if is_needed and not is_used and (lines := doc.lines_of(statement)):
+            removed.append((*lines, ""))
+        else:
+            read |= loaded
+    copies = [doc.shifted(statement, doc.indent(statement)) for statement in forward]
+    is_moved = len(removed) == len(forward)
+    is_plain = all(isinstance(statement, ast.Assign) for statement in forward)
+    if not (forward[:1] == [start[0]] and is_plain and all(copies)):
+        return
+    if (is_moved or not depends_on_itself(forward)) and (lines := doc.lines_of(end[0])):
         text = "Run the forward pass again"
-        yield moving(doc, text, (lines[1], lines[1], "".join(filter(None, copies))))
+        if is_moved:
+            text = f"Move the forward pass on {_all_named(doc, forward)} below {lines_named(doc, end[0])}"
+        yield moving(doc, text, *removed, (lines[1], lines[1], "".join(filter(None, copies))))
+
+
+def _all_named(doc: Document, statements: Sequence[ast.stmt]) -> str:
+    """The lines of some statements of one block, as one range if they follow each other."""
+    block = doc.block_of(statements[0])
+    if block.index(statements[-1]) - block.index(statements[0]) < len(statements):
+        return lines_named(doc, statements[0], statements[-1])
+    return ", ".join(lines_named(doc, statement) for statement in statements)
 
 
 def loop_below(doc: Document, saved: Place, backward: Place) -> tuple[ast.stmt, ast.stmt] | None:
@@ -161,9 +189,7 @@ def forward_into_loop(doc: Document, older: OlderGraph, backward: Place) -> Iter
         return
     insertion = top[0], top[0], "".join(filter(None, copies))
     header = loop.iter if isinstance(loop, ast.For) else loop.test
-    lines = ", ".join(map(lines_named, forward))
-    if block.index(forward[-1]) - block.index(forward[0]) < len(forward):
-        lines = lines_named(forward[0], forward[-1])
+    lines = _all_named(doc, forward)
     if any(stored & set(references(node, ast.Load)) for node in (*stay, header)):
         yield moving(doc, f"Run the forward pass on {lines} in each round too", insertion)
     else:

@@ -81,12 +81,6 @@ def parameter_replaced(doc: Document, place: Place, write: Write) -> Iterator[Ed
         )
 
 
-def data_removed(doc: Document, place: Place, write: Write) -> Iterator[Edit]:
-    if (statement := doc.statement(place)) is not None:
-        changes = dropping_data(doc, statement, roles_at(write.holders, place))
-        yield doc.edit("Drop `.data`, so that autograd records the write", *changes)
-
-
 def functional_call(doc: Document, load: Place) -> Iterator[Edit]:
     """An edit that turns `net.load_state_dict(w); net(x)` into `functional_call(net, w, (x,))`."""
     call, statement = doc.operation(load), doc.statement(load)

@@ -88,6 +88,11 @@ def is_on_memory(node: ast.AST, roles: Roles) -> bool:
     return all(link.attr in MAY_SHARE for link in rest if isinstance(link, ast.Attribute))
 
 
+def is_array(node: ast.AST, roles: Roles) -> bool:
+    """Whether an expression is a NumPy array on the finding's memory, or is taken from one."""
+    return any(roles.get(ast.unparse(link)) is Role.ARRAY for link in chain(node))
+
+
 def _is_namespace(doc: Document, node: ast.AST, roles: Roles) -> bool:
     known = [roles.get(ast.unparse(link)) for link in chain(node)]
     if (

@@ -67,11 +67,12 @@ def _spelled_out(doc: Document, statement: ast.AugAssign, name: str) -> list[Rep
 
 
 def out_of_place(
-    doc: Document, place: Place, write: Write, drop_data: bool = False
+    doc: Document, place: Place, write: Write, drop_data: bool = False, may_promote: bool = False
 ) -> Iterator[Edit]:
     """Edits that compute the same values into a new tensor. None if its dtype would differ."""
     node, roles = doc.operation(place), roles_at(write.holders, place)
-    if node is None or write.promotes or not is_direct(place):
+    promotes = write.promotes or write.holders.every_run.promotes
+    if node is None or (promotes and not may_promote) or not is_direct(place):
         return
     statement, target = doc.statement_of(node), written_reference(doc, place, write)
     written = written_expression(doc, node, roles)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
 
-from ..facts import Holder, Write
+from ..facts import Holder, Write, are_apart
 from ..model import Place
 from ..source.document import Documents
 from ..source.edit import Check, Edit, as_guesses, on_purpose
 from ..source.expressions import INNER_SCOPES, binds, parameters
 from ..source.liveness import Liveness, liveness
+from .callers import passed_as, passed_to_same_callee
 from .gate import reaches_readers
 from .operands import written_reference
 
@@ -53,8 +53,23 @@ class WriteSafety:
         return [
             holder
             for holder in self._write.holders.of_memory or ()
-            if not (own and (holder.slot == own.slot or _are_apart(holder, own)))
+            if not (own and (holder.slot == own.slot or are_apart(holder.part, own.part)))
         ]
+
+    def _in_other_runs(self) -> list[Holder]:
+        """Who else held the tensor when the line ran for another caller, or in another round."""
+        holders = self._write.holders
+        own = [self._code.doc(frame).operation(frame) for frame in self._write.frames]
+        passed = [holder for call, holder in self._passed_elsewhere() if call not in own]
+        return [*holders.in_other_runs, *passed]
+
+    def _passed_elsewhere(self) -> Iterator[tuple[ast.Call, Holder]]:
+        """Each call in the source, with the variable that it passes, whether it has run or not."""
+        target, scope = self._target, self._target and self._doc.scope_of(self._target)
+        if isinstance(target, ast.Name) and isinstance(scope, ast.FunctionDef):
+            yield from passed_as(self._code, scope, target)
+        elif self._place.in_library and self._place.owner and self._place.owner.inplace:
+            yield from passed_to_same_callee(self._doc, self._place)
 
     def liveness_of(self, holder: Holder) -> Liveness:
         if holder.place is None or not holder.name.isidentifier():
@@ -82,7 +97,7 @@ class WriteSafety:
     def _safety(self, holders: Iterable[Holder]) -> Safety:
         if self._write.holders.of_memory is None:
             return Safety.UNKNOWN
-        found = {self.liveness_of(holder) for holder in holders}
+        found = {self.liveness_of(holder) for holder in (*holders, *self._in_other_runs())}
         if Liveness.READ in found or self._is_for_the_caller():
             return Safety.UNSAFE
         return Safety.LIKELY if Liveness.LEFT in found or self._is_iterated() else Safety.SURE
@@ -104,6 +119,10 @@ class WriteSafety:
     @property
     def writes_a_member(self) -> bool:
         return not isinstance(self._target, ast.Name)
+
+    @property
+    def writes_a_buffer(self) -> bool:
+        return self._own is not None and self._own.is_buffer
 
     def _is_lost(self) -> bool:
         """Whether nothing would read a new tensor under the written name."""
@@ -136,15 +155,31 @@ class WriteSafety:
         holders = self._others() if keeps_own else self._write.holders.of_memory or ()
         names = [h.name for h in holders if h.name and self.liveness_of(h) is not Liveness.GONE]
         spared = f"`{names[0]}`" if names else "The memory that it shared"
+        edits = (replace(edit, spares=frozenset(names)) for edit in edits)
         return on_purpose(edits, Check.LOSSES_AND_GRADIENTS, f"{spared} is no longer written.")
 
     def keeps_result(self, edit: Edit) -> bool:
-        """Whether an edit that is meant to spare the other holders still has its own result used."""
+        """Whether an edit that is meant to spare this run's holders suits the line's other runs too."""
+        is_relied_on = Liveness.READ in map(self.liveness_of, self._in_other_runs())
+        return self.is_of_use(edit) and not is_relied_on
+
+    def is_of_use(self, edit: Edit) -> bool:
+        """Whether the edit's own result is used."""
         if not edit.rebinds:
             return True
         if self._is_lost() or self._cuts_history():
             return False
         return self._can_rebind() and reaches_readers(edit)
+
+    def sparing_only(
+        self, edits: Iterable[Edit], is_meant: Callable[[Holder], bool]
+    ) -> Iterator[Edit]:
+        """Those that keep the write from no holder but the ones that are meant. Each says so."""
+        for edit in edits:
+            missing = self._others() if edit.rebinds else self._write.holders.of_memory or ()
+            safety = self._safety(holder for holder in missing if not is_meant(holder))
+            if safety in (Safety.SURE, Safety.LIKELY) and self.is_of_use(edit):
+                yield from self.sparing([edit])
 
     def as_guesses(self, edits: Iterable[Edit]) -> list[Edit]:
         """The edits as guesses, each marked if its write would reach nothing.
@@ -152,10 +187,4 @@ class WriteSafety:
         A trial sees the variables that outlive it, so it is told of a write that just vanishes.
         """
         is_lost = bool(self._place.function) and self._is_lost()
-        return as_guesses(
-            dataclasses.replace(edit, loses_write=is_lost and edit.rebinds) for edit in edits
-        )
-
-
-def _are_apart(one: Holder, other: Holder) -> bool:
-    return bool(one.part and other.part and one.part[0] == other.part[0] and one.part != other.part)
+        return as_guesses(replace(edit, loses_write=is_lost and edit.rebinds) for edit in edits)

@@ -71,9 +71,11 @@ class ArgumentWrite(SharedWrite):
         write = self.write
         assert write.place is not None
         elsewhere = sent_elsewhere(code, write)
-        useful = list(filter(WriteSafety(code, write, write.place).keeps_result, elsewhere))
+        safety = WriteSafety(code, write, write.place)
+        useful = list(filter(safety.keeps_result, elsewhere))
         cloned = list(code.at(self.shared, clone_arguments, roles_at(write.holders, self.shared)))
-        if elsewhere and not useful:  # a function whose only effect is the write would do nothing
+        if elsewhere and not any(map(safety.is_of_use, elsewhere)):
+            # A function whose only effect is the write would do nothing.
             cloned = as_guesses(cloned)
         return self.keeping_values(useful + cloned)
 

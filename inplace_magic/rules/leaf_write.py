@@ -14,6 +14,8 @@ from torch.nn import Parameter
 
 from ..compat.errors import RefusalReason
 from ..compat.tensors import base_of
+from ..findings.evidence import TrialTerms
+from ..findings.meant import Landing, aiming
 from ..findings.wording import quoted
 from ..model import Kind
 from ..record.state.history import history_of
@@ -22,7 +24,7 @@ from ..rewrites.elsewhere import arguments_cloned, sent_elsewhere
 from ..rewrites.no_grad import as_update, without_requires_grad
 from ..rewrites.safety import WriteSafety
 from ..source.document import Documents
-from ..source.edit import Check, Edit, as_guesses, on_purpose
+from ..source.edit import Check, Edit, as_guesses, on_purpose, read_as
 from ..source.expressions import reads_attribute
 from .common.refusal import Refusal, RefusalRule, RefusedCall, made_by
 
@@ -30,7 +32,6 @@ from .common.refusal import Refusal, RefusalRule, RefusedCall, made_by
 @dataclass(eq=False)
 class LeafWrite(Refusal):
     kind = Kind.LEAF_WRITE
-    has_two_meanings = True  # an update, or a part of the model. Only its author knows
     what = "a leaf that requires grad"
     made = "{name} starts here, with no history"
     why = (
@@ -42,16 +43,29 @@ class LeafWrite(Refusal):
     is_parameter: bool = False  # an `nn.Parameter`
     brings_history: bool = False  # `no_grad` would cut the gradient of what is written
     is_forward: bool = False  # it looks like part of the model, and not like an update
+    is_model: bool = False  # and what is written is meant to get a gradient by way of it
+
+    def trial_terms(self, edit: Edit) -> TrialTerms:
+        terms = super().trial_terms(edit)
+        if self.is_model:
+            return terms._replace(meant=aiming(Landing.RECORD_LEAF, self.write.place))
+        return terms
 
     def edits(self, code: Documents) -> Iterator[Edit]:
         write, subject = self.write, quoted(self.subject, "the tensor")
         if write.place is None:
             return
         safety = WriteSafety(code, write, write.place)
-        updates = [] if write.compiled else list(code.at(write.place, as_update, write))
+        # An update, or a part of the model? Only its author knows.
+        updates = read_as(
+            "update", [] if write.compiled else code.at(write.place, as_update, write)
+        )
+        if write.holders.every_run.was_recorded:  # `no_grad` would cut that other run's gradient
+            updates = as_guesses(updates)
         if self.brings_history:
             changes = "No gradient flows back into the values that are written."
-            updates = list(on_purpose(updates, Check.EVERYTHING, changes))
+            check = Check.FIRST_LOSS if self.is_model else Check.EVERYTHING
+            updates = list(on_purpose(updates, check, changes))
         owner = write.place.owner
         is_in_model = owner and not owner.is_optimizer and write.op in ("+=", "-=", "*=", "/=")
         is_forward = self.is_forward or (is_in_model and not safety.writes_a_member)
@@ -91,7 +105,7 @@ class LeafWriteRule(RefusalRule):
 
 
 def _guess_purpose(refusal: LeafWrite, leaf: Tensor, memory: Memory, sources: list[Tensor]) -> None:
-    """Set `brings_history` and `is_forward`, which only rank the edits."""
+    """Set what the write looks meant for, which ranks the edits and gives the run as meant."""
     histories = [h for t in sources if t.requires_grad and (h := history_of(t))]
     refusal.brings_history = any(m is not memory for h in histories for m in h.leaves)
     if refusal.is_parameter:
@@ -101,3 +115,7 @@ def _guess_purpose(refusal: LeafWrite, leaf: Tensor, memory: Memory, sources: li
         is_untrained = leaf.grad is None and not memory.got_gradient
         in_function = bool(refusal.raised and refusal.raised.function)
         refusal.is_forward = refusal.brings_history or (is_untrained and in_function)
+    # Outside a module's forward, a parameter may well be set from another model's.
+    owner = refusal.raised and refusal.raised.owner
+    may_be_a_copy = refusal.is_parameter and not (owner and not owner.is_optimizer)
+    refusal.is_model = refusal.is_forward and refusal.brings_history and not may_be_a_copy

@@ -8,17 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
+
+from torch import Size
 
 from ..compat.errors import RefusalReason, view_maker
 from ..compat.tensors import base_of, is_protected_view, version_of
 from ..facts import Write
 from ..findings.wording import Card, Wording, quoted
 from ..model import Kind, Place
-from ..record.state.calls import Call
+from ..record.state.calls import Call, Target
 from ..record.state.memory import memory_of
+from ..rewrites.elsewhere import sent_elsewhere
 from ..rewrites.no_grad import as_update
 from ..rewrites.out_of_place import rows_by_index
+from ..rewrites.safety import WriteSafety
+from ..rewrites.slices import sliced
 from ..source.document import Documents
 from ..source.edit import Edit
 from .common.refusal import Refusal, RefusalRule, RefusedCall, viewed_by
@@ -47,6 +52,7 @@ class ViewWrite(Refusal):
     )
 
     maker: str | None = None  # a key of `_MAKERS`
+    whole_shape: tuple[int, ...] = ()  # of the tensor that `origin` took the view from
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         card = super().card(wording, alike)
@@ -86,7 +92,23 @@ class ViewWrite(Refusal):
             yield from code.at(self.origin.place, rows_by_index, write)
         elif self.maker == "no_grad" and write.is_parameter:
             yield from code.at(write.place, as_update, write)
+        if write.place and write.place != self.raised:  # the view was not meant to change too
+            safety = WriteSafety(code, write, write.place)
+            yield from safety.sparing_only(
+                sent_elsewhere(code, write), lambda h: h.name == self.subject
+            )
         yield from super().edits(code)
+
+    def edits_that_keep_sharing(self, code: Documents) -> Iterator[Edit]:
+        if self.origin and self.origin.op in ("chunk", "split", "unbind"):
+            yield from code.at(self.origin.place, sliced, self.whole_shape)
+
+
+def _split_from(target: Target) -> tuple[int, ...]:
+    """The shape of the tensor that a view was split from."""
+    links = target.alias.lineage() if target.alias else []
+    whole = next((link.previous for link in links if link.is_protected), None)
+    return tuple(cast(Size, whole.shape) if whole else base_of(target.tensor).shape)
 
 
 class ViewWriteRule(RefusalRule):
@@ -97,7 +119,8 @@ class ViewWriteRule(RefusalRule):
             refusal = self._earlier_write(refused.failure.call)
         else:
             refusal = ViewWrite.of(refused)
-            refusal.origin = viewed_by(refused.target.tensor) if refused.target else None
+            if target := refused.target:
+                refusal.origin, refusal.whole_shape = viewed_by(target.tensor), _split_from(target)
         refusal.raised, refusal.maker = refused.raised, view_maker(refused.failure.error)
         return refusal
 
@@ -113,6 +136,6 @@ class ViewWriteRule(RefusalRule):
                 made_at = alias.version if alias else None
                 if made_at != version_of(view):
                     if later := memory.writes_since(made_at or 0):
-                        write = self.run.describe.past_write(later[0], memory, base_of(view))
+                        write = self.run.describe.with_holders(later[0], memory, base_of(view))
                     return ViewWrite(write, names.describe(view), viewed_by(view))
         return ViewWrite(write)

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from asttokens import ASTText
 
-from ..model import Place, Source
+from ..model import Location, Place, Source, Span
 from .edit import Edit, Replacement, replaced
 from .expressions import has_name, method_of
 
@@ -163,6 +163,14 @@ class Document:
         ending = self._ending_at.get((span.end_lineno, span.end_col_offset), ())
         matches = [node for node in ending if (node.lineno, node.col_offset) <= start]
         return max(matches, key=lambda node: (node.lineno, node.col_offset), default=None)
+
+    def place_of(self, node: ast.expr) -> Place:
+        """The place of an expression that was not seen to run."""
+        source, line = self.source, node.lineno
+        location = Location(source.filename, line, source.lines[line - 1].strip(), source.cell)
+        return Place(
+            location, Span(line, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0)
+        )
 
     def lines_of(self, statement: ast.stmt) -> tuple[int, int] | None:
         """The range of a statement's whole lines, comments included, if it has them to itself."""

@@ -37,6 +37,13 @@ class FlagSetOff(NamedTuple):
     class_name: str | None = None  # if it is each module of this class inside that one
 
 
+class OwnMemory(NamedTuple):
+    """The live side of an edit that makes an `__init__` clone an attribute's tensor."""
+
+    offset: int  # in the text, inside that `__init__`
+    attribute: str
+
+
 @dataclass(frozen=True, slots=True)
 class Edit:
     """A change to one cell or file, with what a card and a trial need to know of it."""
@@ -46,6 +53,8 @@ class Edit:
     replacements: tuple[Replacement, ...]
     check: Check = Check.EVERYTHING
     changes: str = ""  # what it changes on purpose
+    spares: frozenset[str] = frozenset()  # the variables that it keeps the write from
+    meaning: str = ""  # set where a line can be read in two ways, so that its card shows both
     is_guess: bool = False  # worth a trial, but not worth suggesting without one
     is_last_resort: bool = False  # worth a trial only if nothing else works
     rebinds: bool = False  # the written name moves on to a new tensor
@@ -54,7 +63,7 @@ class Edit:
     moves_lines: bool = False  # the description says it all, with no need to quote code
     copies_save: bool = False  # it cures one op that saved the tensor, and no other
     is_vetted: bool = False  # the run showed that no other holder of the tensor would miss it
-    live: FlagBuiltOff | FlagSetOff | None = None  # what it means for modules that exist already
+    live: FlagBuiltOff | FlagSetOff | OwnMemory | None = None  # what it means for live objects
 
     def apply(self) -> str:
         return replaced(self.source.text, self.replacements)
@@ -80,10 +89,6 @@ class Edit:
             origins += _origins(old[first:last], after, first)
             done = min(last, len(old))
         return (*origins, *range(done, len(old)))
-
-    def joined(self, other: Edit, description: str) -> Edit:
-        changes = self.replacements + other.replacements
-        return replace(self, description=description, replacements=changes)
 
 
 def _position(change: Replacement) -> tuple[int, int, bool, int, str]:
@@ -131,7 +136,14 @@ def _origins(old: Sequence[str], new: list[str], first: int) -> list[int | None]
 
 def on_purpose(edits: Iterable[Edit], check: Check, changes: str) -> Iterator[Edit]:
     """The edits, labelled as meant to change a result. `changes` tells the user which."""
-    return (replace(edit, check=check, changes=changes) for edit in edits)
+    return (
+        replace(edit, check=check, changes=f"{changes} {edit.changes}".strip()) for edit in edits
+    )
+
+
+def read_as(meaning: str, edits: Iterable[Edit]) -> list[Edit]:
+    """The edits, labelled as taking the line in one of two ways."""
+    return [replace(edit, meaning=meaning) for edit in edits]
 
 
 def as_guesses(edits: Iterable[Edit]) -> list[Edit]:

@@ -17,6 +17,14 @@ class ChangedLines(NamedTuple):
     new: range
 
 
+class Touch(NamedTuple):
+    """One replacement, by the old line at which it starts."""
+
+    lineno: int
+    description: str  # of its edit
+    is_inline: bool  # it adds no line, and takes none away
+
+
 @dataclass(frozen=True)
 class EditedSource:
     """A source as it ran, and what edits have made of it."""
@@ -51,7 +59,16 @@ class EditedSource:
 
     @property
     def result(self) -> Source:
-        return Source(self.source.filename, self.source.cell, tuple(self.lines))
+        numbers = [
+            line_as_run(self.origins, n) if old is None else old + 1
+            for n, old in enumerate(self.origins, 1)
+        ]
+        return Source(
+            self.source.filename,
+            self.source.cell,
+            tuple(self.lines),
+            numbers=tuple(map(self.source.users_line, numbers)),
+        )
 
     def changes(self) -> Iterator[ChangedLines]:
         old = new = 0
@@ -60,6 +77,15 @@ class EditedSource:
                 if (old, new) != (origin, number):
                     yield ChangedLines(range(old, origin), range(new, number))
                 old, new = origin + 1, number + 1
+
+    def lines_touched(self) -> Iterator[Touch]:
+        """Where in the old text each replacement starts."""
+        for edit, origins in self.steps:
+            for start, end, new in edit.replacements:
+                lineno = edit.source.text.count("\n", 0, start) + 1
+                is_inline = "\n" not in new + edit.source.text[start:end]
+                old = line_as_run(origins, lineno) + (lineno > len(origins))
+                yield Touch(old, edit.description, is_inline)
 
     def became(self, lineno: int) -> range:
         """The numbers of the lines that an old line has become. Empty if it was taken away."""

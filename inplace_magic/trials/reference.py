@@ -10,7 +10,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,11 +19,14 @@ from torch.overrides import TorchFunctionMode
 from ..compat.errors import RefusalReason, refusal_reason
 from ..compat.modes import hidden_from_modes, in_transform
 from ..compat.nodes import CustomNode
-from ..compat.patches import patched, unprotect_view
+from ..compat.patches import keeping_graphs, patched, unprotect_view
 from ..compat.tensors import is_protected_view, layers
+from ..findings.meant import Meant
 from ..record.state.memory import memory_of, overlaps_itself
-from ..record.state.ops import Args, Kwargs, substitute, tensors_in
+from ..record.state.ops import Args, Kwargs, describe, substitute, tensors_in
 from .captured import keeping_captured
+from .landing import Landings
+from .stop_after import COMPARED_PASSES
 
 _CAN_BE_LET_THROUGH = (
     RefusalReason.LEAF,
@@ -32,13 +35,6 @@ _CAN_BE_LET_THROUGH = (
     RefusalReason.OVERLAP,
     RefusalReason.INFERENCE,
 )
-
-
-class Meant(NamedTuple):
-    """The reference run's extra measures, each taken only for a fault that calls for it."""
-
-    copy_expansions: bool = False
-    keep_captured: bool = False
 
 
 class _Lenient(TorchFunctionMode):
@@ -62,6 +58,9 @@ class _Lenient(TorchFunctionMode):
                 raise
             if reason is RefusalReason.INFERENCE:  # refused only once the values are written
                 return inputs[0]
+            if reason is RefusalReason.OVERLAP and self._copy_expansions:  # expanded before the run
+                for tensor in filter(overlaps_itself, describe(func).targets(args, kwargs)):
+                    tensor.data = tensor.data.clone()
             copies = {id(tensor): tensor.clone() for tensor in inputs[1:]}
             with torch.no_grad() if reason is RefusalReason.LEAF else contextlib.nullcontext():
                 return func(*substitute(args, copies), **substitute(kwargs, copies))
@@ -92,8 +91,14 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def as_reference(meant: Meant) -> Iterator[None]:
-    copy_expansions = meant.copy_expansions
+def as_reference(meant: Meant) -> Iterator[Landings]:
+    landings = Landings(meant.aims)
+
+    @contextlib.contextmanager
+    def modes() -> Iterator[None]:
+        with _Lenient(meant.copy_expansions), landings.mode():
+            yield
+
     with contextlib.ExitStack() as stack:
 
         def patch(owner: Any, name: str, value: Any) -> None:
@@ -103,7 +108,7 @@ def as_reference(meant: Meant) -> Iterator[None]:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         hooks: Any = torch.autograd.graph.saved_tensors_hooks
         stack.enter_context(hooks(_copy, _copy))
-        patch(threading.Thread, "start", _starting_as_meant(hooks.__enter__, copy_expansions))
+        patch(threading.Thread, "start", _starting_as_meant(hooks.__enter__, modes))
         # `torch.func` refuses any hooks, though those that only copy work under one derivative.
         patch(torch.autograd.graph, "disable_saved_tensors_hooks", contextlib.nullcontext)
         # Checkpointing and offloading would put hooks of their own over ours.
@@ -127,11 +132,13 @@ def as_reference(meant: Meant) -> Iterator[None]:
         patch(torch.autograd.Function, "apply", classmethod(apply_with_own_outputs))
         if meant.keep_captured:
             stack.enter_context(keeping_captured())
-        with _Lenient(copy_expansions):
-            yield
+        if meant.keep_graphs:  # not for long, since each round would take longer than the last
+            stack.enter_context(keeping_graphs(COMPARED_PASSES))
+        with landings.in_state_dicts(), modes():
+            yield landings
 
 
-def _starting_as_meant(enter_hooks: Callable[[Any], None], copy_expansions: bool) -> Any:
+def _starting_as_meant(enter_hooks: Callable[[Any], None], modes: Callable[[], Any]) -> Any:
     """A `Thread.start` under which the thread runs as meant too, since hooks and modes are per thread."""
     usual = threading.Thread.start
 
@@ -140,7 +147,7 @@ def _starting_as_meant(enter_hooks: Callable[[Any], None], copy_expansions: bool
 
         def run_as_meant() -> None:
             enter_hooks(torch.autograd.graph.saved_tensors_hooks(_copy, _copy))
-            with _Lenient(copy_expansions):
+            with modes():
                 run()
 
         thread.run = run_as_meant

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import marshal
-import math
 import re
 import sys
 import time
@@ -17,73 +16,35 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
-from ..compat.frames import is_function
-from ..compat.modes import hidden_from_modes, in_transform, unobserved
+from ..compat.frames import is_function, variables_of
+from ..compat.modes import hidden_from_modes
 from ..compat.nodes import LEAF_NODE
 from ..compat.patches import wrapped_engine
-from ..compat.tensors import base_of, innermost, is_wrapped, version_of
+from ..compat.tensors import base_of
 from ..record.program.user_code import is_user_frame
+from .leaves import LeafNames, Training
+from .sketch import EXTREME, Sketch, sketch
 from .stop_after import StopAfter, StopReached
 from .variables import is_array, is_numbers, users_names, values_under
 
-BUCKETS = 2048  # a larger tensor is kept as this many weighted sums
 SHOWN = "Out"  # the name of the value that the cell shows
-RELATIVE_TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 4e-2}
-FLOAT_TOLERANCE = 1e-4
 # What any right repair may change in a printed tensor or object.
 _INCIDENTAL = re.compile(r"grad_fn=<\w+>|\w+Backward\d*|0x[0-9a-f]+")
 
 
-@dataclass(frozen=True, slots=True)
-class Sketch:
-    shape: tuple[int, ...]
-    numbers: tuple[float, ...]
-    tolerance: float = FLOAT_TOLERANCE
-    was_written: bool = False  # in place, and it is no parameter
-    checksum: int = 0  # of a string, or of integers
-
-    def matches(self, other: Sketch) -> bool:
-        floor = max((abs(n) for n in self.numbers if math.isfinite(n)), default=0) * self.tolerance
-        outlines = [(side.shape, len(side.numbers), side.checksum) for side in (self, other)]
-        return outlines[0] == outlines[1] and all(
-            math.isclose(a, b, rel_tol=self.tolerance, abs_tol=floor / 100) or (a != a and b != b)
-            for a, b in zip(self.numbers, other.numbers, strict=True)
-        )
-
-
 @dataclass(slots=True)
 class Results:
-    losses: list[list[Sketch]] = field(default_factory=list)  # by backward
-    gradients: list[list[Sketch]] = field(default_factory=list)
+    losses: dict[int, list[Sketch]] = field(default_factory=dict)  # by backward, counted from 1
+    gradients: dict[int, list[Sketch]] = field(default_factory=dict)
     variables: dict[str, Sketch] = field(default_factory=dict)
+    training: Training = field(default_factory=Training)
     printed: int = 0  # a checksum
     passes: int = 0  # backward passes begun
     was_cut_short: bool = False  # at the stop
+    has_failed: bool = False
     reruns_graph: bool = False  # one line's backward ran through the same node twice
-
-
-def sketch(tensor: Tensor) -> Sketch:
-    if not (in_transform() or is_wrapped(tensor)):
-        return _sketch(tensor)
-    with unobserved():  # under `vmap`, the values are in the tensor inside
-        return _sketch(innermost(tensor))
-
-
-def _sketch(tensor: Tensor) -> Sketch:
-    if tensor.is_meta or tensor.is_nested or torch.nn.parameter.is_lazy(tensor):
-        return Sketch((), ())
-    values = tensor.data.dequantize() if tensor.is_quantized else tensor.data.to_dense()
-    values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
-    flat = values.cpu().double().flatten()
-    if len(flat) > BUCKETS:
-        rows = torch.nn.functional.pad(flat, (0, -len(flat) % BUCKETS)).view(-1, BUCKETS)
-        flat = torch.linspace(1, 2, len(rows), dtype=torch.float64, device="cpu") @ rows
-    is_float = tensor.is_floating_point() or tensor.is_complex()
-    tolerance = RELATIVE_TOLERANCE.get(tensor.dtype, FLOAT_TOLERANCE) if is_float else 0.0
-    base = base_of(tensor)
-    was_written = bool(version_of(tensor)) and not (base.requires_grad and base.grad_fn is None)
-    return Sketch(tuple(tensor.shape), tuple(flat.tolist()), tolerance, was_written)
 
 
 def _users_frames() -> list[FrameType]:
@@ -116,41 +77,54 @@ def collecting_backwards(
     results: Results, stop: StopAfter, variables: Mapping[str, Any]
 ) -> contextlib.AbstractContextManager[None]:
     """Notes each backward's loss and gradients, up to the stop. Only for a trial's process."""
-    depth, started = 0, time.monotonic()
+    started = time.monotonic()
+    names = LeafNames(results.training, lambda: _in_reach(variables))
+    leaves: list[Tensor] | None = None  # of the backward that is running
 
     def run(engine: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        nonlocal depth
-        if depth:
+        nonlocal leaves
+        if leaves is not None:
+            # It is a reentrant checkpoint's, whose leaves the outer graph does not show.
+            with hidden_from_modes():
+                leaves += [t for t in _leaves(outputs, Results()) if isinstance(t, Parameter)]
             return engine(outputs, *args, **kwargs)
         if results.passes >= stop.passes and time.monotonic() - started >= stop.seconds:
             _cut_short(results, variables)
         is_compared = stop.compares(results.passes)
         results.passes += 1
-        if is_compared:
-            with hidden_from_modes():
-                results.losses.append([sketch(out) for out in outputs if isinstance(out, Tensor)])
-        depth += 1
+        with hidden_from_modes():
+            leaves = reached = _leaves(outputs, results) if is_compared else []
+            if is_compared:
+                losses = [sketch(output) for output in outputs if isinstance(output, Tensor)]
+                results.losses[results.passes] = losses
         try:
             returned = engine(outputs, *args, **kwargs)
         finally:
-            depth -= 1
+            leaves = None
+            if is_compared:
+                with hidden_from_modes():
+                    names.note(reached)
         if is_compared:
             with hidden_from_modes():
-                leaves = _leaves(outputs, results)
-                grads = returned or [leaf.grad for leaf in leaves]
-                results.gradients.append([sketch(grad) for grad in grads if grad is not None])
+                grads = returned or [leaf.grad for leaf in dict.fromkeys(reached)]
+                results.gradients[results.passes] = [sketch(g) for g in grads if g is not None]
         return returned
 
     return wrapped_engine(run)
+
+
+def _in_reach(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The program's variables, and those of the functions that are running."""
+    running = [frame for frame in _users_frames() if is_function(frame.f_code)]
+    scopes = [variables, *(variables_of(frame) for frame in reversed(running))]
+    return {name: value for scope in scopes for name, value in scope.items()}
 
 
 def _cut_short(results: Results, variables: Mapping[str, Any]) -> NoReturn:
     """The running functions hold what the program's variables would have held at its end."""
     if not results.was_cut_short:
         results.was_cut_short = True
-        running = [frame for frame in _users_frames() if is_function(frame.f_code)]
-        scopes = [variables, *(frame.f_locals for frame in reversed(running))]
-        collect_variables(results, {k: v for scope in scopes for k, v in scope.items()}, None)
+        collect_variables(results, _in_reach(variables), None)
     raise StopReached
 
 
@@ -175,7 +149,7 @@ def _sketch_of(value: Any) -> Sketch | None:
     numbers = list(value) if is_numbers(value) else [value]
     if all(isinstance(number, int) for number in numbers):
         return Sketch((len(numbers),), (), checksum=_checksum(numbers))
-    if type(value) is float:
+    if type(value) is float and abs(value) < EXTREME:
         return Sketch((), (value,))
     parts = [(number.real, number.imag) for number in numbers]
     return sketch(torch.tensor(parts, dtype=torch.float64, device="cpu"))

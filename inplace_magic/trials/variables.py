@@ -12,9 +12,18 @@ from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from ..record.program.paths import Access, Link, Path, ValueKind, attributes_of, grad_of, is_tensor
+from ..record.program.paths import (
+    CONTAINERS,
+    Access,
+    Link,
+    Path,
+    ValueKind,
+    attributes_of,
+    grad_of,
+    is_tensor,
+)
+from ..record.program.reachable import is_programs_data
 from ..record.program.user_code import is_users_module
 from ..record.program.walk import walk
 from ..record.state.names import is_users_name
@@ -22,6 +31,7 @@ from ..record.state.names import is_users_name
 MAX_VISITS = 50_000  # under one variable
 MAX_DEPTH = 200
 MAX_ITEMS = 4096  # of one container; of a sequence, the first and the last half
+LIBRARY_DEPTH = 6
 NUMBERS = (bool, int, float, complex)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
@@ -122,10 +132,28 @@ def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
     elif issubclass(kind, torch.optim.Optimizer):
         members = {name: members.get(name) for name in ("param_groups", "state")}
     elif not (_is_users(kind.__module__) or kind is types.SimpleNamespace):
-        members = {
-            k: v for k, v in members.items() if issubclass(type(v), Tensor | torch.nn.Module)
-        }
+        yield from _held_by_library(value)
+        return
     yield from _named(members.items())
+
+
+def _held_by_library(value: Any) -> Iterator[tuple[str, Any]]:
+    """The tensors, arrays and modules in a library's object, such as a data set or a queue.
+
+    Its numbers and strings are left out, since they are mostly ids, times and counts of calls.
+    """
+    for path, part, kind in walk(value, Path("", ()), _inner, MAX_VISITS, LIBRARY_DEPTH):
+        if kind in (ValueKind.TENSOR, ValueKind.MODULE) or is_array(part):
+            yield "".join(key for _, key in path.links), part
+
+
+def _inner(value: Any, kind: ValueKind) -> list[tuple[Link, Any]]:
+    parts: Iterable[tuple[str, Any]] = ()
+    if kind in (ValueKind.LIBRARY_OBJECT, ValueKind.USER_OBJECT) and is_programs_data(value):
+        parts = _named(attributes_of(value).items())
+    elif kind in CONTAINERS and is_programs_data(value):
+        parts = _parts(value)
+    return [((Access.UNKNOWN, text), part) for text, part in parts]
 
 
 _HOOKS = frozenset(name for name in vars(torch.nn.Module()) if name.endswith("hooks"))

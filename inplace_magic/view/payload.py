@@ -78,6 +78,7 @@ def _fix(fix: Fix, place: tuple[int, int], index: _StepIndex) -> Json:
         "cell": fix.cell,
         "verified": fix.verified,
         "failed": fix.failed,
+        "differences": fix.differences,
         "reason": fix.reason,
         "needsRerun": bool(fix.changed),
         "files": [source.file_label for source in fix.texts if source.cell is None],

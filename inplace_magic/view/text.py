@@ -11,6 +11,7 @@ from ..model import (
     Change,
     Comparison,
     Finding,
+    Fix,
     Location,
     Profile,
     Severity,
@@ -113,14 +114,20 @@ def repeats_fixes(finding: Finding, above: list[Finding]) -> bool:
     return any(fix.verified and fix in other.fixes for fix in finding.fixes[:1] for other in above)
 
 
+def _fix_verdict(fix: Fix) -> str:
+    if fix.differences:
+        return "runs clean, and changes this:"
+    return "verified." if fix.verified else "failed." if fix.failed else "not verified."
+
+
 def _finding(finding: Finding, above: list[Finding]) -> str:
     repeats = f", {finding.count:,} times" if finding.count > 1 else ""
     lines = [f"{finding.severity} [{finding.kind}{repeats}]: {finding.message}"]
     if repeats_fixes(finding, above):
-        return f"{lines[0]}\n  fix      The verified repair above cures this too."
+        return f"{lines[0]}\n  fix      The repair above cures this too."
     for fix in finding.fixes:
-        verdict = "verified" if fix.verified else "failed" if fix.failed else "not verified"
-        lines.append(f"  fix      {fix.description} ({verdict}. {fix.reason})")
+        said = " ".join(filter(None, (*fix.differences, fix.reason)))
+        lines.append(f"  fix      {fix.description} ({_fix_verdict(fix)} {said})")
         lines.append(textwrap.indent(fix.diff.rstrip("\n"), " " * 11))
     return "\n".join(lines)
 
@@ -205,6 +212,8 @@ def _steps(content: Report) -> str:
 
 
 def verdict(advice: Advice) -> str:
+    if not advice.checked:
+        return "not checked"
     if advice.inplace:
         return "in place" if advice.safe else "in place, harmful"
     if not advice.safe:

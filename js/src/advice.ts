@@ -6,6 +6,7 @@ const VERDICT_CLASSES: Record<string, string> = {
   "safe in place": "verified",
   "safe alone": "saved",
   "keep as is": "shared",
+  "not checked": "shared",
   "in place": "written",
   "in place, harmful": "refused",
 };

@@ -70,6 +70,7 @@ export interface Fix {
   diff: string;
   cell: string;
   verified: boolean;
+  differences: string[];
   needsRerun: boolean;
   reason: string;
 }

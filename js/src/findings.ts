@@ -1,7 +1,7 @@
 import { highlighted } from "./code";
 import type { Data, Finding, Mark } from "./data";
 import { clickable, count, h, prose, titled, wrappable } from "./dom";
-import { type Applier, fixBlock } from "./fixes";
+import { type Applier, fixBlock, verdictTag } from "./fixes";
 import { isAtFault, type Selection } from "./selection";
 
 const CULPRIT_ROLES = ["written", "refused", "lost", "rebound"];
@@ -47,21 +47,28 @@ function withBlocks(text: string) {
     .flatMap((part, index) => (index % 2 ? [block(part.split("\n    ").slice(1))] : prose(part)));
 }
 
+/** Several changes stand as a list, as in Markdown. */
+function withList(text: string) {
+  const item = (part: string) => h("li", ...withBlocks(part));
+  return text
+    .split(/((?:\n- .*(?:\n {4}.*)*)+)/)
+    .flatMap((part, index) =>
+      index % 2 ? [h("ul.changes", ...part.split("\n- ").slice(1).map(item))] : withBlocks(part),
+    );
+}
+
 /** An edit that failed its trial never stands in the place of the advice. */
 function remedy(finding: Finding, host: HTMLElement, applier: Applier): HTMLElement {
-  if (finding.repeatsFixes)
-    return sentence(
-      "fix",
-      h("span.tag.verified", "✓ verified"),
-      " The repair above cures this too.",
-    );
+  const [first] = finding.fixes;
+  if (first && finding.repeatsFixes)
+    return sentence("fix", verdictTag(first), " The repair above cures this too.");
   const blocks = finding.fixes.map((fix) => fixBlock(fix, host, applier));
-  const best = finding.fixes[0]?.failed ? undefined : blocks.shift();
+  const best = first?.failed ? undefined : blocks.shift();
   const title = `${best ? "Other ways" : "Edits that did not work"} (${blocks.length})`;
   const others = blocks.length > 0 && h("details", h("summary", title), ...blocks);
   return best
     ? sentence("fix", best, others)
-    : sentence("try", ...withBlocks(finding.suggestion), others);
+    : sentence("try", ...withList(finding.suggestion), others);
 }
 
 function figures({ kind, table }: Finding): HTMLElement {

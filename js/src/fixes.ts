@@ -108,16 +108,19 @@ function controls(fix: Fix, host: HTMLElement, applier: Applier): HTMLElement[] 
   return [group, status];
 }
 
+/** Only a repair that changes no result is green. */
+export function verdictTag(fix: Fix): HTMLElement {
+  if (fix.differences.length > 0) return h("span.tag.saved", "runs clean, and changes…");
+  if (fix.verified) return h("span.tag.verified", "✓ verified");
+  return h("span.tag.shared", fix.failed ? "failed" : "not verified");
+}
+
 export function fixBlock(fix: Fix, host: HTMLElement, applier: Applier): HTMLElement {
-  const verdict = fix.verified ? "✓ verified" : fix.failed ? "failed" : "not verified";
+  const differences = fix.differences.map((sentence) => h("li", ...prose(sentence)));
   return h(
     ".fix",
-    h(
-      "div",
-      h(`span.tag.${fix.verified ? "verified" : "shared"}`, verdict),
-      " ",
-      ...prose(fix.description),
-    ),
+    h("div", verdictTag(fix), " ", ...prose(fix.description)),
+    differences.length > 0 && h("ul.differences", ...differences),
     diffOf(fix),
     h(fix.needsRerun ? ".caution" : ".remark", ...prose(fix.reason)),
     ...(fix.failed ? [] : controls(fix, host, applier)),

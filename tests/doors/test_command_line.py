@@ -176,3 +176,18 @@ if __name__ == "__main__":
     assert (tmp_path / "model.py").read_bytes() == model.replace("*=", "= t *").encode()
     assert (tmp_path / "train.py").read_text() == script.replace("+=", "= y +")
     assert torch.load(tmp_path / "last.pt") == 0
+
+
+def test_apply_never_writes_the_repair_of_a_note(tmp_path):
+    script = """\
+import torch
+w, total = torch.ones(2, requires_grad=True), 0
+for _ in range(30):
+    loss = w.square().sum()
+    loss.backward()
+    total += loss
+"""
+    (tmp_path / "train.py").write_text(script)
+    done = python(tmp_path, "-m", "inplace_magic", "--fix", "--apply", "train.py")
+    assert "+    total += loss.detach()" in done.stderr and "no file was changed" in done.stderr
+    assert (tmp_path / "train.py").read_text() == script

@@ -44,6 +44,7 @@ def test_an_installed_package_shows_its_own_lines_under_the_users(watched, packa
     assert (saved.lineno, write.lineno, write.source) == (4, 5, "y *= 2")
     assert "gates/__init__.py, line 5: y *= 2" in str(run.trace)
     assert {step.location.cell for step in run.trace.steps} == {run.finding.write.cell}
+    assert "`--include gates`" in run.finding.suggestion
 
 
 def test_a_trainer_shows_its_own_line_in_all_three_rows(watched, package):

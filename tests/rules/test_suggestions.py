@@ -72,16 +72,16 @@ def test_a_step_is_not_moved_behind_a_backward_that_would_add_to_its_gradients(w
         value.backward()
         """
     )
-    assert run.finding.suggestion.startswith("Run the forward pass again")
+    assert run.finding.suggestion.startswith("Move the forward pass on line 4 below line 6")
 
 
 def test_words_are_given_where_every_edit_would_lose_the_write(watched):
-    finding = watched(X + "m = x * 2\na, b, c = m.chunk(3)\na *= 2\nm.sum().backward()").finding
+    finding = watched(X + "m = x * 2\na = m.unbind()[0]\na *= 2\nm.sum().backward()").finding
     assert finding.proposal is None and "`--fix`" in finding.suggestion
 
 
 def test_a_card_says_that_another_fault_is_left(watched):
-    cell = "y = x.exp()\ny += 1\nm = x * 2\na, b, c = m.chunk(3)\na *= 2\n(m + y).sum().backward()"
+    cell = "y = x.exp()\ny += 1\nm = x * 2\na = m.unbind()[0]\na *= 2\n(m + y).sum().backward()"
     (finding,) = [f for f in watched(X + cell).alarms if f.proposal]
     assert "y = y + 1" in finding.suggestion and "leaves 1 other fault" in finding.suggestion
 
@@ -91,7 +91,7 @@ def test_a_line_that_was_accepted_is_not_edited(watched):
         X + "a, b = x.exp(), x.tanh()\na.data += 1  # autograd-watch: ignore\nb.data *= 2\n"
         "(a + b).sum().backward()"
     )
-    assert "b = b.clone()" in run.finding.proposal.diff and "a = a" not in run.finding.proposal.diff
+    assert "b = b * 2" in run.finding.proposal.diff and "a = a" not in run.finding.proposal.diff
 
 
 def test_a_backward_hook_is_named_with_the_flag(watched):

@@ -200,6 +200,22 @@ def test_a_library_layer_gets_its_flag_at_once(earlier, watched):
         assert watched(cell).error is None
 
 
+def test_an_expanded_buffer_of_a_live_model_gets_memory_of_its_own(earlier, watched):
+    earlier("""
+        class Mean(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("mean", torch.ones(1).expand(3))
+            def forward(self, t):
+                self.mean += t
+        net = Mean()
+    """)
+    cell = "net(torch.arange(3.0))"
+    watched(cell).finding.proposal.apply()
+    run = watched(cell)
+    assert run.error is None and run.ns["net"].mean.tolist() == [1, 2, 3]
+
+
 def test_flags_that_cannot_be_told_apart_are_left_alone(shell, earlier):
     cell = f"{OWN}        self.s = nn.Sequential(*[nn.ReLU(ON)] * 2, *[nn.ReLU(True)] * 2)\nnet = Net()"
     update = update_of(

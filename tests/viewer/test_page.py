@@ -253,3 +253,19 @@ def test_an_edit_of_several_lines_is_shown_as_code(watched, shown):
     expect(block).to_have_count(3)
     assert block.all_text_contents() == lines
     assert "".join(f"\n{' ' * 15}{line}" for line in lines) in str(trace)
+
+
+def test_several_edits_are_a_list(watched, shown):
+    cell = "x = torch.ones(2, requires_grad=True)\ny, z = x.exp(), x.tanh()\ny += 1\nz[0] = 0\n"
+    trace = watched(cell + "(y + z).sum().backward()").trace
+    items = shown(trace.to_html()).locator(".changes").first.locator("li")
+    expect(items).to_have_count(2)
+    expect(items.filter(has_text="Compute it out of place")).to_contain_text("y = y + 1")
+
+
+def test_a_repair_that_changes_a_result_is_not_green(watched, shown):
+    cell = "x = torch.ones(2, requires_grad=True)\ny = x.tanh()\ny.data *= 2\ny.sum().backward()"
+    fixes = shown(watched(cell, "--view none --fix").trace.to_html()).locator(".fix")
+    expect(fixes.first.locator(".tag.verified")).to_have_text("✓ verified")
+    expect(fixes.nth(1).locator(".tag")).to_have_text("runs clean, and changes…")
+    expect(fixes.nth(1).locator(".differences")).to_contain_text("The gradients differ.")

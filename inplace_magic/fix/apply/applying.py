@@ -29,7 +29,9 @@ def _apply(main_file: str | None, fix: Fix) -> str:
     updates = {e.source: Update(e, cells, repaired[e.source].filename) for e in fix.edited}
     earlier = {s: update for s, update in updates.items() if s.filename != main_file}
     for source, update in earlier.items():
-        if source.cell and not (update.functions or update.modules or update.past_line):
+        if source.cell and not (
+            update.functions or update.modules or update.tensors or update.past_line
+        ):
             raise RuntimeError(
                 f"Nothing runs the code of {source.cell} any more: it has been repaired, or "
                 "defined again. Nothing was changed."
@@ -45,6 +47,10 @@ def _apply(main_file: str | None, fix: Fix) -> str:
         said.append("Your objects now run the repaired code, and keep their weights.")
     if count := sum(len(update.modules) for update in updates.values()):
         said.append(f"Set `inplace = False` on {count} live module{'s' * (count > 1)}.")
+    if count := sum(len(update.tensors) for update in updates.values()):
+        said.append(
+            f"Gave {count} live tensor{'s' * (count > 1)} separate memory for each element."
+        )
     for source, update in earlier.items():
         if line := update.past_line or update.built_line:
             said.append(f"Line {line} of {source.file_label} has run already, so run it again.")

@@ -14,9 +14,9 @@ from ...compat.patches import patched
 from ...model import Source
 from ...source.cell_text import split_lines
 from ...source.document import document
-from ...source.edit import Edit, FlagSetOff, LineMap
+from ...source.edit import Edit, FlagBuiltOff, FlagSetOff, LineMap, OwnMemory
 from ...source.edited import EditedSource, line_as_run
-from .flags import Builders
+from .builders import Builders
 from .functions import new_codes
 
 
@@ -46,6 +46,7 @@ class Update:
         self.python = new = python_of(source, text)
         self.functions: list[tuple[FunctionType, CodeType]] = []
         self.modules: list[Any] = []  # whose flag goes off
+        self.tensors: list[Any] = []  # that get memory of their own
         self.past_line: int | None = None  # edited, but it has run, and its result lives on
         self.built_line: int | None = None  # the same, in the `__init__` of a live object
         old, objects = python_of(source, source.text), gc.get_objects()
@@ -72,6 +73,8 @@ class Update:
             function.__code__ = code
         for module in self.modules:
             module.inplace = False
+        for tensor in self.tensors:
+            tensor.data = tensor.data.clone()
 
     @contextlib.contextmanager
     def for_a_while(self) -> Iterator[None]:
@@ -88,11 +91,14 @@ class Update:
                 function.__code__ = code
 
     def _follow(self, edit: Edit, origins: LineMap, builders: Builders) -> None:
-        """Find the modules of an edit's live side, and note any other change to code that has run."""
+        """Find the objects of an edit's live side, and note any other change to code that has run."""
         if isinstance(edit.live, FlagSetOff):
             self.modules += builders.set_off_by(edit.live)
             return
-        if edit.live is not None and (built := builders.built_by(edit.live)):
+        if isinstance(edit.live, OwnMemory) and (expanded := builders.expanded_by(edit.live)):
+            self.tensors += expanded
+            return
+        if isinstance(edit.live, FlagBuiltOff) and (built := builders.built_by(edit.live)):
             self.modules += built
             return
         before, after = document(edit.source), document(EditedSource.by(edit).result)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from sys import getrefcount
 
 from torch import Tensor, is_grad_enabled
 
 from ...compat.modes import is_caching_weights
-from ...compat.tensors import is_wrapped, sparse_parts, version_of
+from ...compat.tensors import handle_of, is_wrapped, sparse_parts, users_of, version_of
 from ...facts import Bypass
 from ..state.calls import Call, Target
 from ..state.interests import (
@@ -32,6 +33,7 @@ class Writes:
     def __init__(self, run: Run, nodes: Nodes) -> None:
         self._run = run
         self._nodes = nodes
+        self._surpluses = run.every_run.surpluses
         self._before_write = run.events.before_write
         self._after_write = run.events.after_write
 
@@ -59,6 +61,13 @@ class Writes:
         if memory is None:
             return self._saved_values(call, tensor) or Target(tensor, None, version_of(tensor))
         target = Target(tensor, memory, version_of(tensor, memory.is_wrapped))
+        position = call.position
+        site = position.site
+        if call.from_user or (site.in_library and site.modules[-1].inplace):  # it can be edited
+            of_base = 0 if base is None else getrefcount(base)
+            counts = getrefcount(tensor), of_base, users_of(handle_of(memory.storage()))
+            known = self._surpluses.get((site, position.offset, counts))
+            target.surplus = known or self._run.every_run.look(call, tensor, memory, counts)
         if memory.aliases:
             target.alias = memory.alias_of(tensor)
         if memory.saves is not None and may_be_saved(memory):
@@ -67,7 +76,7 @@ class Writes:
                 target.saves = live_saves(memory)
             else:
                 target.saves = saves_overlapping(memory, call.written_region(tensor))
-        elif not call.from_user and memory.origin and memory.origin[1].clock == call.position.clock:
+        elif not call.from_user and memory.origin and memory.origin[1].clock == position.clock:
             is_users = memory.origin[0] == "__getitem__" or call.in_inplace_module
             target.is_scratch = not (is_users or self._run.names.knows(memory))
         return target

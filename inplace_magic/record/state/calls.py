@@ -11,8 +11,8 @@ from ...compat.landmarks import EngineCall
 from ...compat.modes import in_transform, unobserved
 from ...compat.nodes import Node, sequence_nr
 from ...compat.tensors import base_of
-from ...facts import Harm, Unmeasured, Write
-from ...model import GraphNode, Region, TensorState
+from ...facts import Counts, Harm, Unmeasured, Write
+from ...model import GraphNode, Place, Region, TensorState
 from ..program.position import Position
 from .distance import Distance
 from .memory import Alias, Memory, region_of
@@ -39,6 +39,7 @@ class Target:
         "node",
         "saves",
         "shown",
+        "surplus",
         "tensor",
         "version",
     )
@@ -55,6 +56,7 @@ class Target:
         self.names: list[Named] | None = None
         self.name: str | None = None
         self.evidence: Write | None = None
+        self.surplus: Counts | None = None  # see every_run.py
         self.is_scratch = False  # a library is filling a tensor that it has just made
         self.is_echo = False  # it adds to `.grad`, or is the second half of `x[i] += 1`
 
@@ -127,6 +129,14 @@ class Call:
         if operator and self.from_user and operator in site.location.source:
             return operator
         return SPELLINGS.get(name) or (f"{name}(out=)" if "out" in self.kwargs else name)
+
+    def promotes(self, written: Tensor) -> bool:
+        """Whether its result would have another dtype, were it not in place."""
+        for other in self.inputs[:3]:
+            if other.dtype != written.dtype and (other.dim() or not written.dim()):
+                if other.is_floating_point() or not written.is_floating_point():
+                    return True
+        return False
 
     def written_region(self, tensor: Tensor) -> Region:
         """The part of the tensor's memory that this call writes.
@@ -205,6 +215,8 @@ class Backward:
         self.harms: dict[object, Callable[[], Harm]] = {}
         self.saves: list[Save] = []  # of the executed nodes
         self.stale: list[Save] = []  # those of them that were stale as it began
+        # For each updated parameter that it needed: where that was saved, and then written.
+        self.updates: list[tuple[Place, list[Place]]] = []
         self.handles: list[Any] = []  # of our hooks on its nodes, which go when it ends
 
     @property

@@ -44,9 +44,10 @@ class Describe:
         chain: tuple = ()
         holders = Holders()
         if memory is not None:
-            holders = (self._surveys.of_write if search else self._surveys.glance)(
-                call.position, memory
-            )
+            if search:
+                holders = self._surveys.of_write(call.position, memory, target.surplus)
+            else:
+                holders = self._surveys.glance(call.position, memory)
             target.names = names.candidates(memory, search)
             target.name = names.written_name(memory, tensor, target.names)
             if alias := memory.alias_of(tensor):
@@ -54,6 +55,7 @@ class Describe:
         after = state_of(tensor, self._max_values)
         sharing = tensor, *(named.tensor for named in target.names or ())
         leaves = [base_of(other) for other in sharing if is_trainable_leaf(other)]
+        has_history = any(base_of(other).grad_fn is not None for other in sharing)
         write = Write(
             call.position.place(),
             call.spelling,
@@ -67,7 +69,9 @@ class Describe:
             torch.is_grad_enabled(),
             call.op.compiled,
             holders,
-            promotes=any(_promotes(tensor, other) for other in call.inputs[:3]),
+            promotes=call.promotes(tensor),
+            skips_history=has_history
+            and (call.op.sets == "data" or any(link.op == "data" for link in chain)),
             has_grad=any(leaf.grad is not None for leaf in leaves),
             in_backward=in_backward(),
             in_transform=in_transform(),
@@ -103,6 +107,11 @@ class Describe:
         return replace(
             write, is_parameter=is_parameter, holders=self._surveys.glance(position, memory)
         )
+
+    def with_holders(self, past: PastWrite, memory: Memory, tensor: Tensor) -> Write:
+        """`past_write`, with who held its memory."""
+        holders = self._surveys.of_past_write(past[0], memory)
+        return replace(self.past_write(past, memory, tensor), holders=holders)
 
     def mentioned(self, position: Position, tensor: Tensor) -> Holders:
         """What the statement at `position` mentions, beside this tensor."""
@@ -142,12 +151,6 @@ class Describe:
             if not (is_plumbing or code.co_filename.startswith(PACKAGE_DIR)):
                 name = code.co_name
         return name
-
-
-def _promotes(written: Tensor, other: Tensor) -> bool:
-    if other.dtype == written.dtype or (written.dim() and not other.dim()):
-        return False
-    return other.is_floating_point() or not written.is_floating_point()
 
 
 def _modules_entered(site: Site) -> int:

@@ -1,14 +1,18 @@
 """Finds what holds a memory: variables, their attributes and items, closures and optimizers.
 
 NOTE [Holders]
-A survey walks the variables of every running frame, so it also finds what an unwatched cell made.
-Rules ask through `run.holders(memory)`, and rewrites read the same answer from `Write.holders`.
-The answer is for the call that asks, over all its surveyed rounds, since an edit to that call
-must suit each of them. A holder with no name is one that an edit cannot reach, such as a closure.
+An edit to a write must suit every run of its line, and a holder that has no name is still one.
+Three things give `Write.holders`, which rewrites read. Rules ask through `run.holders(memory)`.
 
-A walk is too slow for every write, so a loop that writes saved tensors for ever gets only a few.
-What each write needs is kept as the run goes, and is no proof that nothing else holds a memory:
-`run.names` has a name to show, and `memory.keepers` has the lines that gave it a second one.
+- A survey walks the variables of every running frame, so it also finds what an unwatched cell made.
+  It is too slow for every write, so only the first few harmful ones at a site get one.
+- A count of all the references that lead from those variables to the memory tells whether the
+  survey has missed any, as in a queue, a closure or the middle of a long list. Those are `UNSEEN`.
+- Every other run of the line has its reference counts compared with the surveyed run's
+  (every_run.py). If they are higher than its variables account for, that is `UNSEEN` too.
+
+`run.names` and `memory.keepers` are kept as the run goes, and are no proof that nothing else holds
+a memory.
 """
 
 from __future__ import annotations
@@ -23,9 +27,8 @@ from torch.utils.checkpoint import checkpoint
 
 from ...compat.nodes import backward_hooks, has_forward_hooks, sequence_nr_of
 from ...compat.tensors import base_of, sparse_parts
-from ...facts import Holder, Holders, Role
-from ...model import Location, Place
-from ..program.frames import Namespace
+from ...facts import UNSEEN, Counts, EveryRun, Holder, Holders, Role, exceeds
+from ...model import Location
 from ..program.paths import (
     CONTAINERS,
     MISSING,
@@ -38,15 +41,15 @@ from ..program.paths import (
     value_kind,
 )
 from ..program.position import Position, Site
-from ..program.user_code import UserCode, is_library_file, is_library_function, location_in
-from ..program.walk import bound_values, walk
+from ..program.reachable import Reachable
+from ..program.user_code import UserCode, is_library_file, location_in
+from ..program.walk import walk
+from .every_run import EveryRuns
 from .memory import Memory, memory_of
 from .names import Names, is_users_name, mentions
 
 MAX_VISITS = 200_000  # of tensors, containers and objects, over the whole run
-FIRST_SURVEYS = 3  # of one call; then only if the memory is shared in a way that is new there
-MAX_KINDS_OF_SHARING = 4
-_UNSEEN = Holder("", None, (0, "unseen"))
+MAX_SURVEYS = 3  # at one site
 
 
 @dataclass(slots=True)
@@ -63,26 +66,30 @@ class _Survey:
 
 @dataclass(slots=True)
 class _Writer:
-    """One call that writes. An edit to it must suit every round, so all its writes share one list."""
+    """One call that writes, as reached by one chain of calls. All its writes share one list."""
 
     survey: _Survey | None = None
     surveys: int = 0
-    sharings: set[tuple[int, int]] = field(default_factory=set)
+    surplus: Counts | None = None  # at its first survey
     holders: list[Holder] = field(default_factory=list)
-    spellings: set[object] = field(default_factory=set)
+    keys: set[object] = field(default_factory=set)
 
     def add(self, holders: Iterable[Holder]) -> None:
         for holder in holders:
-            if (key := (holder.name, holder.place and holder.place.function)) not in self.spellings:
-                self.spellings.add(key)
+            if holder.key not in self.keys:
+                self.keys.add(holder.key)
                 self.holders.append(holder)
 
 
 class HolderSurveys:
-    def __init__(self, names: Names, user_code: UserCode) -> None:
+    def __init__(self, names: Names, user_code: UserCode, every_run: EveryRuns) -> None:
         self._names = names
         self._user_code = user_code
+        self._every_run = every_run
         self._writers: dict[tuple[Site, int], _Writer] = {}
+        self._first_writers: dict[EveryRun, _Writer] = {}
+        self._bare: dict[EveryRun, Counts] = {}  # a surplus at which only variables held it
+        self._reachable = Reachable()
         self._visits = 0
         self._glances: dict[tuple[Site, int, str], Holders] = {}
 
@@ -93,19 +100,30 @@ class HolderSurveys:
             self._glances[key] = Holders(self._roles(position, memory))
         return self._glances[key]
 
-    def of_write(self, position: Position, memory: Memory) -> Holders:
+    def of_write(
+        self, position: Position, memory: Memory, surplus: Counts | None = None
+    ) -> Holders:
         writer = self._writers.setdefault((position.site, position.offset), _Writer())
-        survey = writer.survey
-        if not (survey and survey.clock == position.clock) and self._is_due(writer, memory):
-            survey = writer.survey = self._survey(_Survey(position.clock))
+        line = self._every_run.of(position) or EveryRun()
+        is_fresh = writer.survey is not None and writer.survey.clock == position.clock
+        if not is_fresh and writer.surveys < MAX_SURVEYS and self._visits < MAX_VISITS:
+            writer.survey = self._survey(_Survey(position.clock))
             writer.surveys += 1
-        roles = self.glance(position, memory).roles
+        elif writer.survey is None:  # its counts are compared with another caller's instead
+            writer = self._first_writers.get(line, writer)
+        roles, survey = self.glance(position, memory).roles, writer.survey
         if survey is None or not survey.is_whole:
             return Holders(roles)
         if survey.clock == position.clock:
-            writer.add(survey.holders.get(memory.serial, ()))
+            named = survey.holders.get(memory.serial, [])
+            writer.add(named)
+            if surplus and writer.surplus is None:
+                writer.surplus = surplus
+                self._first_writers.setdefault(line, writer)
+                if self._has_unnamed(memory, named, line, surplus):
+                    writer.add([UNSEEN])
         if memory.is_open_to_raw_writes():
-            writer.add([_UNSEEN])
+            writer.add([UNSEEN])
         return Holders(
             roles,
             writer.holders,
@@ -114,18 +132,36 @@ class HolderSurveys:
             survey.hooks,
             survey.imports,
             survey.has_forward_hooks,
+            line,
+            writer.surplus,
         )
 
-    def _is_due(self, writer: _Writer, memory: Memory) -> bool:
-        sharing = len(memory.keepers or ()), len(memory.aliases or ())
-        is_new = sharing not in writer.sharings and len(writer.sharings) < MAX_KINDS_OF_SHARING
-        if is_new:
-            writer.sharings.add(sharing)
-        if self._visits < MAX_VISITS:
-            return is_new or writer.surveys < FIRST_SURVEYS
-        if is_new:
-            writer.add([_UNSEEN])
-        return False
+    def of_past_write(self, position: Position, memory: Memory) -> Holders:
+        """The holders of a write that had no survey: the variables then, and any other that is left."""
+        roles, line = self.glance(position, memory).roles, self._every_run.of(position)
+        if line is None:
+            return Holders(roles)
+        holders = list(line.variables.values())
+        inside = self._reachable.tensors_inside(self._names.values())
+        if inside is None or memory in map(memory_of, inside):
+            holders.append(UNSEEN)
+        return Holders(roles, holders, every_run=line)
+
+    def _has_unnamed(
+        self, memory: Memory, named: list[Holder], line: EveryRun, surplus: Counts
+    ) -> bool:
+        """Whether more references lead to a memory than the `named` holders, or may."""
+        if line in self._bare and not exceeds(surplus, self._bare[line]):
+            return False
+        inside = self._reachable.tensors_inside(self._names.values())
+        if inside is None:
+            return True
+        references = sum(memory_of(tensor) is memory for tensor in inside)
+        if not references:
+            self._bare[line] = surplus
+        variables = {holder.slot for holder in named if holder.name.isidentifier()}
+        members = {holder.slot for holder in named if holder.slot[1] != "grad"}  # C++ holds that
+        return references > len(members - variables)
 
     def _roles(self, position: Position, memory: Memory) -> dict[Location, dict[str, Role]]:
         found: dict[Location, dict[str, Role]] = {}
@@ -157,19 +193,14 @@ class HolderSurveys:
         return next((module[name] for module in own or modules if name in module), MISSING)
 
     def _survey(self, survey: _Survey) -> _Survey:
-        places: dict[Namespace, Place | None] = dict.fromkeys(self._names.modules.values())
-        for frame in self._names.stack:
-            places[frame.locals] = frame.position().place()
-            survey.is_whole &= frame.code.has_readable_locals
-        for namespace, place in places.items():
+        for namespace, frame in self._names.scopes().items():
+            place = frame.position().place() if frame else None
+            survey.is_whole &= frame is None or frame.code.has_readable_locals
             for root, value in list(namespace.variables().items()):
                 if issubclass(type(value), types.ModuleType):
                     survey.imports.add(root)
                 elif is_users_name(root):
                     self._note(survey, Holder(root, place, (namespace.token, root)), value)
-                    if not is_library_function(value):
-                        for hidden in bound_values(value):
-                            self._note(survey, _UNSEEN, hidden)
         return survey
 
     def _note(self, survey: _Survey, variable: Holder, root: Any) -> None:
@@ -201,9 +232,7 @@ def _memories(tensor: Tensor) -> list[Memory]:
 def _add(survey: _Survey, holder: Holder, tensors: Iterable[Tensor]) -> None:
     for tensor in tensors:
         for memory in _memories(tensor):
-            alias = memory.alias_of(tensor)
-            # The parts that one call of `chunk` or `unbind` gives do not overlap.
-            part = (id(alias.position), id(tensor)) if alias and alias.is_protected else None
+            part = memory.part_of(tensor)
             survey.holders.setdefault(memory.serial, []).append(holder._replace(part=part))
 
 
@@ -212,7 +241,7 @@ def _note_tensor(survey: _Survey, variable: Holder, root: Any, path: Path, tenso
     _add(survey, holder, [tensor])
     base = base_of(tensor)  # asking a view for its own history has side effects
     if tensor.retains_grad:  # its `.grad` is that of this very object
-        _add(survey, _UNSEEN, [tensor])
+        _add(survey, UNSEEN, [tensor])
     if base.grad_fn is not None:
         owner = resolve(root, path).owners[-1] if path.links else None
         if type(owner) in (list, tuple) and all(issubclass(type(t), Tensor) for t in owner or ()):
@@ -226,12 +255,13 @@ def _note_tensor(survey: _Survey, variable: Holder, root: Any, path: Path, tenso
 
 def _holder(variable: Holder, root: Any, path: Path) -> Holder:
     if not path.links:
-        return variable._replace(is_settable=bool(variable.name))
+        return variable._replace(is_settable=True)
     owner, key = (resolve(root, path).owners or (root,))[-1], path.links[-1][1]
     options = getattr(type(owner), "__dataclass_params__", None)
     is_fixed = issubclass(type(owner), tuple) or getattr(options, "frozen", False)
-    name = variable.name and _as_code(path.root, path.links)
-    return Holder(name, variable.place, (id(owner), key), is_settable=bool(name) and not is_fixed)
+    name = _as_code(path.root, path.links)
+    is_buffer = value_kind(owner) is ValueKind.MODULE and key in vars(owner).get("_buffers", ())
+    return Holder(name, variable.place, (id(owner), key), not is_fixed, is_buffer=is_buffer)
 
 
 def _as_code(root: str, links: tuple[Link, ...]) -> str:

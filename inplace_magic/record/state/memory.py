@@ -145,6 +145,11 @@ class Memory(HasSlots):
         alias = self.aliases[id(tensor)] = Alias(op, position, previous, tensor.shape)
         return alias
 
+    def part_of(self, tensor: Tensor) -> tuple[int, int] | None:
+        """The call of `chunk` or `unbind` that gave a tensor, and which of its parts that is."""
+        alias = self.alias_of(tensor)
+        return (id(alias.position), id(tensor)) if alias and alias.is_protected else None
+
     def writes_since(self, version: int) -> list[PastWrite]:
         """The recent writes that moved a counter on from `version` or later."""
         return [w for w in self.recent if w[2] is not None and w[2] >= version and w[2] != w[3]]

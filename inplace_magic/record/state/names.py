@@ -72,6 +72,16 @@ class Names:
         self.exposed: dict[int, Memory] = {}
         self.modules: dict[int, Namespace] = {}  # the globals of each frame that has run, by id
 
+    def scopes(self) -> dict[Namespace, Frame | None]:
+        """The variables of each module and running function, with the frame that runs there."""
+        found: dict[Namespace, Frame | None] = dict.fromkeys(self.modules.values())
+        return found | {frame.locals: frame for frame in self.stack}
+
+    def values(self) -> list[Any]:
+        """The value of each of the user's variables in those scopes."""
+        variables = [item for namespace in self.scopes() for item in namespace.variables().items()]
+        return [value for name, value in variables if is_users_name(name)]
+
     def knows(self, memory: Memory) -> bool:
         return memory.serial in self._by_memory
 

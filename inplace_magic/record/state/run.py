@@ -19,6 +19,7 @@ from .copies import Copies
 from .cross_cell import CrossCellState
 from .describe import Describe
 from .events import Events
+from .every_run import EveryRuns
 from .failures import Explanation, Failure
 from .holders import HolderSurveys
 from .memory import Memory
@@ -38,7 +39,8 @@ class Run:
         self.recording = Recording()
         self.events = Events()
         self.names = Names()
-        self._surveys = HolderSurveys(self.names, user_code)
+        self.every_run = EveryRuns(self.names)
+        self._surveys = HolderSurveys(self.names, user_code, self.every_run)
         self.describe = Describe(self.names, self._surveys, limits.max_values)
         self.copies = Copies(limits.copy_budget_mb, cross_cell, self.events)
         self.lock = threading.RLock()
@@ -104,7 +106,7 @@ class Run:
 
     def holders(self, memory: Memory) -> Sequence[Holder] | None:
         """All that holds a memory, or None if we could not tell. See NOTE [Holders]."""
-        return self._surveys.of_write(self.frame.position(), memory).of_memory
+        return self._surveys.of_write(self.frame.position(), memory, (0, 0, 0)).of_memory
 
     @property
     def has_had_backward(self) -> bool:

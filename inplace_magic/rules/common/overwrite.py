@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 from ...facts import Bypass, OlderGraph, Saved, Write
 from ...findings.evidence import Evidence, TrialTerms
+from ...findings.meant import Landing, Meant, aiming
 from ...model import Change, ChangeKind, Place
 from ...record.state.calls import Backward
 from ...record.state.run import Run
 from ...record.state.saves import LiveNode, Save
+from ...rewrites.recorded import where_data_is_taken
 from ...source.document import Documents
 from ...source.edit import Check, Edit
 from .overwrite_edits import edits_for
@@ -29,12 +31,9 @@ class Overwrite(Evidence):
     bypass: Bypass | None = field(default=None, kw_only=True)  # None if PyTorch notices
     # These are set if that backward needed the tensor.
     follows_backward: bool = field(default=False, kw_only=True)  # another ran since the save
-    would_add_to_update: bool = field(
-        default=False, kw_only=True
-    )  # to a `.grad` that the write used
-    older: OlderGraph | None = field(
-        default=None, kw_only=True
-    )  # if the saving node has run before
+    would_add_to_update: bool = field(default=False, kw_only=True)  # to a `.grad` that it used
+    older: OlderGraph | None = field(default=None, kw_only=True)  # if the saving node has run
+    updates: list[tuple[Place, list[Place]]] = field(default_factory=list, kw_only=True)
 
     def __post_init__(self) -> None:
         self.write = self.writes[0] if self.writes else Write(None, None)
@@ -49,6 +48,13 @@ class Overwrite(Evidence):
             self.follows_backward and backward.call.accumulates and is_fed and has_grad
         )
         self.older = older_graph(save, backward)
+        if self.would_add_to_update and self.saved.place and self.write_places:
+            self.updates = backward.updates
+            self.updates.append((self.saved.place, self.write_places))
+
+    @property
+    def write_places(self) -> list[Place]:
+        return [write.place for write in self.writes if write.place]
 
     @property
     def runs_an_earlier_round(self) -> bool:
@@ -61,6 +67,13 @@ class Overwrite(Evidence):
             return False
         turns = backward.iterations
         return saved.iterations[: len(turns)] != turns or self.older.is_repeated
+
+    @property
+    def hides_write(self) -> bool:
+        """Whether `.data` kept autograd from recording a write to a computed tensor."""
+        write = self.write
+        is_unseen = self.bypass in (Bypass.DATA, Bypass.REBINDING) and write.skips_history
+        return is_unseen and write.grad_enabled and not (write.in_backward or write.is_parameter)
 
     def edits(self, code: Documents) -> Iterator[Edit]:
         return edits_for(self, code)
@@ -76,7 +89,11 @@ class Overwrite(Evidence):
         if check is Check.EVERYTHING and self._is_written_by_backward():
             check = Check.LOSSES_AND_GRADIENTS
         spared = frozenset(filter(None, (self.saved.name, *(w.name for w in self.writes))))
-        return TrialTerms(check, spared, keeps_captured=self.bypass is Bypass.CAPTURED)
+        meant = Meant(keep_captured=self.bypass is Bypass.CAPTURED)
+        if self.hides_write:
+            places = (place for write in self.writes for place in where_data_is_taken(write))
+            meant = aiming(Landing.RECORD_DATA, *places)
+        return TrialTerms(check, spared, meant)
 
     def _is_written_by_backward(self) -> bool:
         calls = [(c.location, c.span) for write in self.writes for c in write.frames[1:]]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from ...compat.op_table import FALSE_COPIES
@@ -18,11 +20,22 @@ from ...rewrites.detach import (
     is_carried_on,
 )
 from ...rewrites.elsewhere import arguments_cloned, cloned_first, computed_anew
-from ...rewrites.move import forward_again, forward_into_loop, loop_below, write_after_backward
+from ...rewrites.move import (
+    forward_after_update,
+    forward_into_loop,
+    loop_below,
+    write_after_backward,
+)
 from ...rewrites.out_of_place import array_out_of_place, one_call_forms
+from ...rewrites.recorded import (
+    dropping_at,
+    rebound_without_data,
+    where_data_is_taken,
+    without_data,
+)
 from ...rewrites.safety import Safety, WriteSafety
 from ...source.document import Documents
-from ...source.edit import Check, Edit, as_guesses, on_purpose
+from ...source.edit import Check, Edit, as_guesses, on_purpose, read_as
 from ...source.expressions import reads_attribute
 
 if TYPE_CHECKING:
@@ -30,16 +43,46 @@ if TYPE_CHECKING:
 
 
 _UPDATES = (Bypass.STATISTICS, Bypass.REBINDING, Bypass.BUFFER_SYNC)
+_clock = attrgetter("clock")
+_OUT_OF_PLACE = "Drop `.data`, and compute it out of place"
+_STRAIGHT_THROUGH = "That is the straight-through form: the gradient takes no account of the write."
 
 
 def edits_for(evidence: Overwrite, code: Documents) -> Iterator[Edit]:
-    saved, write, bypass = evidence.saved, evidence.write, evidence.bypass
+    write, bypass = evidence.write, evidence.bypass
     if evidence.runs_an_earlier_round:
         yield from _for_earlier_round(evidence, code)  # copies would only hide that
         return
     if bypass is Bypass.REPEATED or (bypass is Bypass.CHECKPOINT and not _is_in_block(evidence)):
         yield from _for_recomputation(evidence, write, code)
         return
+    if evidence.hides_write:
+        yield from _recorded(evidence, write, code)
+        hidden = on_purpose(_for_any(evidence, write, code), Check.FIRST_LOSS, _STRAIGHT_THROUGH)
+        yield from read_as("straight-through", hidden)
+    else:
+        yield from _for_any(evidence, write, code)
+
+
+def _recorded(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
+    """Edits that drop `.data`, after which the gradient is the derivative of the loss."""
+    assert write.place is not None
+    saved, safety = evidence.saved, WriteSafety(code, write, write.place)
+    is_between = saved.place is None or saved.place.clock < write.place.clock
+    if is_between and all(p.clock == write.place.clock for p in where_data_is_taken(write)):
+        for edit in safety.labelled(rebound_without_data(code, write), Safety.SURE):
+            if (later := dropping_at(code, evidence.writes[1:], edit)) is not None:
+                text = edit.description if "`.data`" in edit.description else _OUT_OF_PLACE
+                changes = tuple(dict.fromkeys((*edit.replacements, *later)))
+                yield replace(edit, description=text, replacements=changes)
+    for edit in copied_for_saver(code, saved, write):
+        if dropped := dropping_at(code, evidence.writes, edit):
+            yield from without_data([edit], dropped)
+
+
+def _for_any(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
+    """Edits that keep the saved values, with copies of all that the line saves as the last resort."""
+    saved, bypass = evidence.saved, evidence.bypass
     is_update = write.is_parameter or bypass in _UPDATES
     for edit in (_for_update if is_update else _for_value)(evidence, write, code):
         # Code that looks a name up in backward would find the new tensor there.
@@ -115,12 +158,19 @@ def _for_update(evidence: Overwrite, write: Write, code: Documents) -> Iterator[
     saved, backward = evidence.saved, evidence.backward
     yield from _moves(evidence, write, code)
     yield from copied_for_saver(code, saved, write)
-    if saved.place and write.place and backward:
-        for doc in dict.fromkeys(map(code.doc, (backward, *backward.callers))):
-            again = forward_again(doc, saved.place, write.place, backward)
+    if not (saved.place and evidence.write_places and backward):
+        return
+    spans = [(saved.place, evidence.write_places)]
+    if evidence.updates:  # one move, past every step that this backward would run into
+        saves = [place for place, _ in evidence.updates]
+        steps = [place for _, places in evidence.updates for place in places]
+        spans.insert(0, (min(saves, key=_clock), sorted(steps, key=_clock)))
+    is_sure = evidence.bypass is None and evidence.would_add_to_update
+    for doc in dict.fromkeys(map(code.doc, (backward, *backward.callers))):
+        for start, writes in spans:
+            again = forward_after_update(doc, start, writes, backward)
             changes = "That loss is now computed with the updated weights."
             again = on_purpose(again, Check.FIRST_LOSS, changes)
-            is_sure = evidence.bypass is None and evidence.would_add_to_update
             yield from again if is_sure else as_guesses(again)
 
 
@@ -138,19 +188,19 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
     # A copy that is made before the line which saves would be saved and written too.
     is_between = saved.place is None or saved.place.clock < place.clock
     cloned = cloned_first(code, write) if is_between else []
+    copied = list(copied_for_saver(code, saved, write))
+    if sharing.writes_a_buffer and not all(edit.is_guess for edit in copied):
+        recomputed, cloned = [], []  # under `DataParallel` or a CUDA graph, a rebinding is lost
     # In a loop, one copy of the whole tensor for each element is too dear to come first.
     yield from sharing.labelled(recomputed + ([] if place.iterations else cloned), Safety.SURE)
     real_copies = list(_real_copy(write, place, code))
     if sharing.of_others() in (Safety.SURE, Safety.LIKELY):
         yield from sharing.sparing(real_copies)
-    copied = list(copied_for_saver(code, saved, write))
     yield from (edit for edit in copied if not edit.is_guess)
     yield from sharing.labelled(cloned, Safety.SURE)
     moves = _moves(evidence, write, code)
     yield from (edit for edit in moves if not edit.is_guess)
     yield from sharing.labelled(recomputed + cloned, Safety.LIKELY)
-    if place.in_library:
-        yield from sharing.labelled(recomputed, Safety.UNKNOWN)
 
     if write.op is None and not write.compiled:
         yield from as_guesses(code.at(place, array_out_of_place))

@@ -11,6 +11,7 @@ from torch import Tensor
 from ...compat.errors import RefusalReason, refusal_reason
 from ...facts import AliasLink, Write
 from ...findings.evidence import Evidence, TrialTerms
+from ...findings.meant import Meant
 from ...findings.wording import Card, Wording, eager_advice, op_name, quoted
 from ...model import Place, Severity
 from ...record.program.tracebacks import innermost_user_place
@@ -103,7 +104,7 @@ class Refusal(Evidence):
 
     def trial_terms(self, edit: Edit) -> TrialTerms:
         spared = frozenset(filter(None, (self.subject, self.write.name)))
-        return TrialTerms(edit.check, spared, copies_expansions=self.overlaps_itself)
+        return TrialTerms(edit.check, spared, Meant(copy_expansions=self.overlaps_itself))
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         write = self.write
@@ -149,13 +150,18 @@ class Refusal(Evidence):
         safety = WriteSafety(code, write, write.place)
         elsewhere = sent_elsewhere(code, write)
         yield from safety.labelled(elsewhere, Safety.SURE)
+        yield from self.edits_that_keep_sharing(code)
         if not write.is_parameter:
-            yield from safety.labelled(elsewhere, Safety.LIKELY, Safety.UNKNOWN)
+            yield from safety.labelled(elsewhere, Safety.LIKELY)
         if self.overlaps_itself:  # what it was expanded from cannot take the write anyway
             yield from filter(safety.keeps_result, elsewhere)
         guesses = elsewhere + self.cloned_at_origin(code)
         yield from safety.as_guesses(guesses)
         yield from safety.as_guesses(safety.sparing(guesses))
+
+    def edits_that_keep_sharing(self, code: Documents) -> Iterator[Edit]:
+        """Edits after which the write still reaches all that holds its memory."""
+        return iter(())
 
     def cloned_at_origin(self, code: Documents) -> list[Edit]:
         if self.origin is None:

@@ -9,13 +9,13 @@ from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from ...facts import Write
-from ...findings.evidence import Evidence
+from ...findings.evidence import Evidence, TrialTerms
 from ...findings.wording import Card, Wording, listed, quoted
 from ...model import Kind, Place
-from ...rewrites.elsewhere import cloned_first, sent_elsewhere
-from ...rewrites.no_grad import data_removed, functional_call, parameter_replaced, within
+from ...rewrites.elsewhere import sent_elsewhere
+from ...rewrites.no_grad import functional_call, parameter_replaced, within
 from ...rewrites.operands import is_direct
-from ...rewrites.out_of_place import out_of_place
+from ...rewrites.recorded import data_dropped, rebound_without_data
 from ...rewrites.safety import Safety, WriteSafety
 from ...source.document import Document, Documents
 from ...source.edit import Check, Edit, as_guesses, on_purpose
@@ -113,6 +113,10 @@ class GradientCut(Evidence):
             in_words=_OWN_SLOT + words.cure.removeprefix("Use") if has_slots else words.cure,
         )
 
+    def trial_terms(self, edit: Edit) -> TrialTerms:
+        # A parameter that only stands in for computed values hands its gradient on to them.
+        return TrialTerms(edit.check, keeps_training=not self.write.is_parameter)
+
     def edits(self, code: Documents) -> Iterator[Edit]:
         write, place = self.write, self.write.place
         if place is None:
@@ -136,13 +140,9 @@ def _recorded(write: Write, place: Place, sharing: WriteSafety, code: Documents)
         return
     if write.is_parameter:  # a leaf refuses a recorded write
         yield from code.at(place, parameter_replaced, write)
-    dropped = [e for e in code.at(place, data_removed, write) if e.replacements]
+    dropped = data_dropped(code, write)
     if write.grad_enabled:
-        rebound = list(code.at(place, out_of_place, write, True))
-        if dropped:
-            for copy in cloned_first(code, write):
-                text = f"Drop `.data`, and {copy.description[0].lower()}{copy.description[1:]}"
-                rebound.append(copy.joined(dropped[0], text))
+        rebound = rebound_without_data(code, write)
         if not (write.is_parameter and sharing.writes_a_member):
             yield from sharing.labelled(rebound, Safety.SURE, Safety.LIKELY)
         yield from as_guesses(dropped) if write.is_parameter else dropped

@@ -9,14 +9,17 @@ from typing import Self
 
 from ...facts import Write
 from ...findings.evidence import Evidence, TrialTerms
+from ...findings.meant import Meant
 from ...findings.wording import Card, Wording, quoted
 from ...model import Flag, Kind, Place, Severity
 from ...rewrites.operands import written_name
+from ...rewrites.reset import reset_in_each_round
 from ...source.document import Document, Documents
-from ...source.edit import Check, Edit, as_guesses, on_purpose
-from ...source.expressions import as_code, method_of
+from ...source.edit import Check, Edit, as_guesses, on_purpose, read_as
+from ...source.expressions import REFERENCES, as_code, method_of, references
 
 MAX_COLUMNS = 4
+_ADDS_UP = "A detach would stop the error too, but the old values would keep adding up."
 
 
 @dataclass(eq=False)
@@ -27,6 +30,8 @@ class KeptHistory(Evidence):
     sizes: tuple[tuple[int, int], ...] = ()  # a round, and the nodes behind the tensor after it
     trains_through: bool = False  # parameters learn by way of what is written
     is_once_a_round: bool = True
+    is_loss: bool = False  # the tensor is what is trained on, or a term of that
+    starts_as_number: bool = False  # so its line made it, as with `total = 0`
     outer_name: str | None = None  # the tensor's name at the top level
 
     @property
@@ -35,7 +40,12 @@ class KeptHistory(Evidence):
 
     def trial_terms(self, edit: Edit) -> TrialTerms:
         # With the same gradients, a detach changes only the values that describe the graph.
-        return TrialTerms(edit.check, compares_variables=False)
+        return TrialTerms(
+            edit.check,
+            meant=Meant(keep_graphs=self.raised is not None),
+            compares_variables=False,
+            keeps_training=self.trains_through or self.is_loss,
+        )
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         write = self.write
@@ -59,28 +69,57 @@ class KeptHistory(Evidence):
             headline=f"{wording.writer(write)} {headline}",
             marks=marks,
             why=why,
-            in_words=(
-                f"Call `.detach_()` on {name} between rounds."
-                if self.trains_through
-                else "Write a `.detach()` of the value."
-            ),
+            in_words=self._in_words(name),
             table=_growth(self, name),
         )
 
+    def _in_words(self, name: str) -> str:
+        if self.is_loss:
+            return f"Reset {name} at the start of each round."
+        if self.trains_through:
+            return f"Reset {name} between rounds, or call `.detach_()` on it to keep its values."
+        return "Write a `.detach()` of the value."
+
     def edits(self, code: Documents) -> Iterator[Edit]:
         at_value = code.at(self.write.place, _value_detached)
-        if not self.trains_through:
+        if not (self.trains_through or self.is_loss):
             check = Check.FIRST_LOSS if self.raised else Check.LOSSES_AND_GRADIENTS
             yield from on_purpose(at_value, check, "No gradient flows through that write any more.")
             return
-        between = (
-            [*code.at(self.write.place, _past_detached, self.write)] if self.is_once_a_round else []
-        )
-        between += code.at(self.raised or self.backward, _detached_after, self.outer_name)
-        changes = "Gradients no longer flow into earlier rounds."
-        yield from on_purpose(between, Check.FIRST_LOSS, changes)
+        place = self.write.place
+        term = _term_added(code.doc(place), place) if place else None
+        resets = read_as("reset", self._resets(code)) if term else []
+        if self.is_loss:
+            yield from on_purpose(resets, Check.FIRST_LOSS, _ADDS_UP)
+            return
+        between = [*code.at(self.raised or self.backward, _detached_after, self.outer_name)]
+        if self.is_once_a_round and not self.starts_as_number:
+            between[:0] = code.at(place, _past_detached, self.write)
+        changes = "Gradients no longer flow into earlier rounds"
+        changes += ", but the old values keep adding up." if term else "."
+        detached = list(on_purpose(between, Check.FIRST_LOSS, changes))
+        resets = list(on_purpose(resets, Check.FIRST_LOSS, ""))
+        # A state that is computed from its own past, as in a recurrent model, is meant to go on.
+        is_recurrent = term is not None and self._name(code) in set(references(term))
+        yield from detached + resets if is_recurrent else resets + detached
         if not between:
             yield from as_guesses(on_purpose(at_value, Check.FIRST_LOSS, changes))
+
+    def _name(self, code: Documents) -> str | None:
+        """What the writing line calls the tensor."""
+        place = self.write.place
+        target = place and written_name(code.doc(place), place, self.write)
+        return ast.unparse(target) if target else None
+
+    def _resets(self, code: Documents) -> Iterator[Edit]:
+        place, backward = self.write.place, self.raised or self.backward
+        if place is None or backward is None:
+            return
+        is_beside = place.function == backward.function
+        name = self._name(code) if is_beside else self.outer_name and as_code(self.outer_name)
+        if name and (is_beside or backward.function is None):
+            zero = "0" if self.is_loss and is_beside else None
+            yield from code.at(backward, reset_in_each_round, place, name, zero)
 
 
 def _growth(kept: KeptHistory, name: str) -> tuple[tuple[str, ...], ...]:
@@ -94,6 +133,16 @@ def _growth(kept: KeptHistory, name: str) -> tuple[tuple[str, ...], ...]:
         ("after round", *(f"{turn:,}" for turn, _ in sizes)),
         (f"graph nodes behind {name}", *(f"{size:,}" for _, size in sizes)),
     )
+
+
+def _term_added(doc: Document, place: Place) -> ast.expr | None:
+    """What a line adds to its tensor, if it does nothing else to it."""
+    match doc.statement(place):
+        case ast.AugAssign(op=ast.Add() | ast.Sub(), value=value):
+            return value
+        case ast.Expr(ast.Call(ast.Attribute(receiver, "add_" | "sub_"), [value])):
+            return value if isinstance(receiver, REFERENCES) else None
+    return None
 
 
 def _value_detached(doc: Document, place: Place) -> Iterator[Edit]:

@@ -21,7 +21,7 @@ from ...record.state.interests import RECORDED, only_if
 from ...record.state.memory import Memory
 from ...record.state.names import best_name
 from ...record.state.run import Run
-from ...record.state.saves import LiveNode, ancestors
+from ...record.state.saves import LiveNode, ancestors, live_node
 from ...record.state.slots import Slot
 from ..rule import Rule
 from .evidence import KeptHistory
@@ -34,6 +34,8 @@ class WriteChain:
     writes = 0  # that brought history, in this round
     is_once_a_round = True
     was_used = False  # a backward has gone through it
+    is_loss = False  # of that backward, or a term of it
+    made_by: Location | None = None  # the line that computed the tensor, before its first write
     head: weakref.ref[LiveNode] | None = None
     bringer: weakref.ref[LiveNode] | None = None  # the last write that brought history
     op = ""
@@ -44,6 +46,7 @@ class WriteChain:
         self.began = began
 
 
+_OF_TERMS = ("AddBackward", "MulBackward", "DivBackward", "NegBackward")
 _CHAIN: Slot[WriteChain] = Slot()  # on the node of each of its writes
 
 
@@ -70,6 +73,7 @@ class KeptHistoryRule(Rule):
             if earlier and not self._is_from_earlier_round(earlier):
                 return  # an activation of this round
             chain = WriteChain(target.memory, -1 if earlier else now.number, call.position.clock)
+            chain.made_by = earlier.position.site.location if earlier and earlier.position else None
             self._has_chains = True
         _CHAIN.set(node, chain)
         chain.head = weakref.ref(node)
@@ -103,7 +107,9 @@ class KeptHistoryRule(Rule):
         named = self.run.names.candidates(chain.memory, search=True)
         outer = [name for name in named if name.namespace.is_global and name.tensor._base is None]
         earlier = self.run.round.after
-        return KeptHistory(write, earlier and earlier.place(), outer_name=best_name(outer, ()))
+        kept = KeptHistory(write, earlier and earlier.place(), outer_name=best_name(outer, ()))
+        kept.starts_as_number = chain.made_by == write.location
+        return kept
 
     def backward_ends(self, backward: Backward) -> None:
         if backward.error is not None or not self._has_chains:
@@ -117,6 +123,7 @@ class KeptHistoryRule(Rule):
             elif head in backward.executed and not chain.was_used:
                 del self._open[chain]
                 chain.rounds, chain.was_used = 0, True
+                chain.is_loss = _is_term_of_loss(chain, backward)
         if backward.ends_round:
             self._fed[backward.position.site.location] = {n.memory for n in backward.wanted}
 
@@ -143,6 +150,7 @@ class KeptHistoryRule(Rule):
             evidence.is_once_a_round = chain.is_once_a_round and chain.rounds > 0
             evidence.outer_name = evidence.outer_name if chain.rounds else None
             evidence.trains_through = self._trains_through(chain, bringer, backward)
+            evidence.is_loss = _is_term_of_loss(chain, backward)
             yield evidence
 
     def _trains_through(self, chain: WriteChain, bringer: LiveNode, backward: Backward) -> bool:
@@ -173,6 +181,7 @@ class KeptHistoryRule(Rule):
                     last = first.rounds + 1, len(ancestors([head]))
                     note.sizes = (*(size for size in note.sizes if size[0] < last[0]), last)
                 note.trains_through, note.is_once_a_round = first.was_used, first.is_once_a_round
+                note.is_loss = first.is_loss
                 self.run.add(("history", location), note)
 
 
@@ -186,6 +195,20 @@ def _entries_into(old: set[LiveNode], backward: Backward) -> list[tuple[WriteCha
         if (chain := _CHAIN.get(node)) and (first := node.parents[0]) and first in old:
             entries[chain] = first
     return sorted(entries.items(), key=lambda item: item[1].sequence_nr)
+
+
+def _is_term_of_loss(chain: WriteChain, backward: Backward) -> bool:
+    """Whether only sums and factors stand between the chain's tensor and the backward."""
+    pending = [live for root in backward.roots if (live := live_node(root))]
+    seen = set(pending)
+    for live in pending:
+        if _CHAIN.get(live) is chain:
+            return True
+        if live.name.startswith(_OF_TERMS):
+            fresh = {parent for parent in live.parents if parent} - seen
+            seen |= fresh
+            pending += fresh
+    return False
 
 
 def _is_same_line(node: LiveNode | None, position: Position) -> bool:

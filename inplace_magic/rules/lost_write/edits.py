@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ...compat.op_table import CASTS, RESHAPES, VIEWS
 from ...rewrites.operands import Roles, argument_code, first_operand, is_function_call, roles_at
 from ...source.document import Document
-from ...source.edit import Edit
+from ...source.edit import Check, Edit, on_purpose
 from ...source.expressions import has_name, is_data, is_reference, keyword, method_of, receivers
 
 if TYPE_CHECKING:
@@ -119,7 +119,9 @@ def through_copy(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
     line: str | None
     if copy is None:
         return
-    if statement not in doc.ancestors(copy):
+    if lost.would_truncate:
+        yield from _converted_for_good(doc, statement, copy, lost)
+    elif statement not in doc.ancestors(copy):
         yield from _named_copy(doc, statement, copy, lost, text)
     elif isinstance(copy, ast.Call) and method_of(copy) in _ARITHMETIC:
         line = doc.code_with(statement, doc.rename_method(copy, method_of(copy) + "_"))
@@ -132,6 +134,18 @@ def through_copy(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
     elif line := _written_back(doc, copy, lost, part := doc.unused_name("part")):
         write = doc.code_with(statement, doc.replace(copy, part))
         yield from instead(text, f"{part} = {doc.code(copy)}", write, line)
+
+
+def _converted_for_good(
+    doc: Document, statement: ast.stmt, copy: ast.AST, lost: LostWrite
+) -> Iterator[Edit]:
+    """An edit that moves the name to the converted tensor, since its own could not hold the result."""
+    if not (isinstance(copy, ast.Call) and isinstance(statement, ast.Expr) and lost.has_one_name):
+        return
+    source = first_operand(doc, copy, _roles(lost))
+    if source and is_reference(source) and _returns_the_copy(doc, statement.value, copy, lost):
+        line = f"{doc.code(source)} = {doc.code(statement)}"
+        yield doc.edit("Keep the converted tensor", doc.replace(statement, line))
 
 
 def _named_copy(
@@ -234,7 +248,8 @@ def result_kept(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterator
     if (
         has_history and is_reference(named) and not is_data(named)
     ):  # backward may need the old values
-        yield from instead("Keep the result", f"{doc.code(named)} = {doc.code(call)}")
+        kept = instead("Keep the result", f"{doc.code(named)} = {doc.code(call)}")
+        yield from on_purpose(kept, Check.NOTHING, "")  # another name for it would not follow
     if isinstance(named, ast.Subscript) and not _is_view(named, lost.subject):
         yield from instead("Assign the result", f"{doc.code(named)} = {doc.code(call)}")
         return

@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 
 from ...compat.op_table import CASTS, RESHAPES
 from ...facts import AliasLink
-from ...findings.evidence import Evidence
+from ...findings.evidence import Evidence, TrialTerms
+from ...findings.meant import Landing, Meant, aiming
 from ...findings.wording import Card, Wording, op_name
 from ...model import Flag, Kind, Severity, TensorState
 from ...source.document import Documents
@@ -119,6 +120,14 @@ _REWRITES = {
     Loss.REPEATED_INDEX: accumulated,
     Loss.DROPPED_RESULT: result_kept,
 }
+# A computed attribute has no memory that a write could land in.
+_LANDINGS = {
+    Loss.COPY: Landing.COPY,
+    Loss.TEMPORARY_DATA: Landing.SET_DATA,
+    Loss.FRESH_DICT: Landing.SET_ENTRY,
+    Loss.REPEATED_INDEX: Landing.ADD_UP,
+    Loss.DROPPED_RESULT: Landing.KEEP_RESULT,
+}
 
 
 @dataclass(eq=False)
@@ -134,6 +143,8 @@ class LostWrite(Evidence):
     places: int = 0
     index_shapes: tuple[tuple[int, ...] | None, ...] = ()  # None for a part that is no tensor
     copy_shape: tuple[int, ...] = ()
+    would_truncate: bool = False  # the copy has fractions, and the subject has whole numbers
+    has_one_name: bool = False  # the subject has no other holder. Known only if it would truncate
     stored_as: str | None = None  # the attribute that a computed one can be changed through
     has_flag: bool = False  # the op takes `inplace=`
     may_be_meant: bool = False  # the run shows no harm, so the call may only be timed or tested
@@ -152,7 +163,20 @@ class LostWrite(Evidence):
         if self.looks_meant:
             return
         if rewrite and place and (statement := (doc := code.doc(place)).statement(place)):
-            yield from on_purpose(rewrite(doc, statement, self), Check.NOTHING, "")
+            edits = rewrite(doc, statement, self)
+            yield from edits if self._landing else on_purpose(edits, Check.NOTHING, "")
+
+    def trial_terms(self, edit: Edit) -> TrialTerms:
+        place = self.copy.place if self.copy else self.write.place
+        return TrialTerms(
+            edit.check, meant=aiming(self._landing, place) if self._landing else Meant()
+        )
+
+    @property
+    def _landing(self) -> Landing | None:
+        if self.loss is Loss.FRESH_DICT and not str(self.write.name).endswith("state_dict()"):
+            return None  # the user's own `dict(...)` cannot be made to pass an entry on
+        return _LANDINGS.get(self.loss)
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         write, copy = self.write, self.copy

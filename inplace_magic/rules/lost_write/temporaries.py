@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from ...compat.frames import drops_result
-from ...compat.op_table import MAY_COPY, VIEW_ATTRIBUTES
+from ...compat.op_table import CASTS, MAY_COPY, VIEW_ATTRIBUTES
 from ...compat.tensors import base_of, is_recomputed_by_hook, stored_behind_hook
 from ...facts import AliasLink, Write
 from ...record.program.frames import Frame
@@ -191,6 +191,13 @@ class TemporaryRule(Rule):
             return
         lost = self._evidence(call, target, Loss.COPY, str(source.path), source)
         lost.copy, lost.copy_shape = AliasLink(op, made.place()), (*base_of(target.tensor).shape,)
+        if (
+            op in CASTS
+            and target.tensor.is_floating_point()
+            and not source.value.is_floating_point()
+        ):
+            holders = run.holders(memory_of(source.value) or memory) or ()
+            lost.would_truncate, lost.has_one_name = True, len({h.slot for h in holders}) == 1
         if is_here and unused.is_call:
             # Nothing else can hold a result that was made and dropped in one expression.
             # An index may pick other elements each time, so its copy is never a repeat.

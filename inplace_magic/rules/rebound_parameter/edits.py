@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ...model import Place
-from ...rewrites.move import moving, statements_around
+from ...rewrites.move import lines_named, moving, statements_around
 from ...rewrites.out_of_place import OPERATORS
 from ...source.document import Document, Documents
 from ...source.edit import Edit, Replacement
@@ -208,8 +208,8 @@ def _optimizer_informed(
             moved = "".join(doc.text[start:end] for start, end in spans)
             yield moving(
                 doc,
-                f"Build `{optimizer}` after line {statement.end_lineno}, and not on line "
-                f"{built[-1].lineno}",
+                f"Build `{optimizer}` after {lines_named(doc, statement)}, and not on "
+                f"{lines_named(doc, built[-1])}",
                 *((start, end, "") for start, end in spans),
                 (own[1], own[1], moved),
             )

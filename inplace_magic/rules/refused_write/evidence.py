@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 
 from ...compat.errors import RefusalReason
 from ...facts import AliasLink
-from ...findings.evidence import Evidence
+from ...findings.evidence import Evidence, TrialTerms
+from ...findings.meant import Landing, Meant, aiming
 from ...findings.wording import Card, Wording, op_name, quoted
 from ...model import Flag, Kind, Severity, TensorState
 from ...source.document import Documents
@@ -96,6 +97,7 @@ _PHRASES = {
         "Check the op's arguments against that message.",
     ),
 }
+_CAN_LAND = (RefusalReason.DTYPE, RefusalReason.SHAPE, RefusalReason.OUT_GRADIENT)
 _BATCHED = (RefusalReason.UNBATCHED, RefusalReason.UNBATCHED_RANDOM)
 
 
@@ -137,8 +139,18 @@ class RefusedWrite(Evidence):
     def counts_if_caught(self) -> bool:
         return False  # programs try an op to learn whether it works
 
+    @property
+    def can_land(self) -> bool:
+        """Whether a trial can let the write through, to have a run to hold the edits to."""
+        return self.reason in _CAN_LAND and not self.write.in_transform
+
     def edits(self, code: Documents) -> Iterator[Edit]:
-        return on_purpose(edits_for(self, code), Check.NOTHING, "")
+        edits = edits_for(self, code)
+        return edits if self.can_land else on_purpose(edits, Check.NOTHING, "")
+
+    def trial_terms(self, edit: Edit) -> TrialTerms:
+        meant = aiming(Landing.REFUSED, self.write.place) if self.can_land else Meant()
+        return TrialTerms(edit.check, meant=meant)
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         write, target, reason = self.write, self.write.after, self.reason

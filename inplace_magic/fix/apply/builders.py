@@ -1,4 +1,4 @@
-"""Finds the live modules that an edited `inplace` flag is about.
+"""Finds the live objects that an edit to a constructor is about, such as to an `inplace` flag.
 
 Nobody watched them being built, so they are found from where the code puts them.
 """
@@ -12,8 +12,10 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
+from ...record.program.paths import Access, follow, is_tensor
+from ...record.state.memory import overlaps_itself
 from ...source.document import Document
-from ...source.edit import FlagBuiltOff, FlagSetOff
+from ...source.edit import FlagBuiltOff, FlagSetOff, OwnMemory
 from ...source.expressions import callee_name, inplace_flag
 
 _CONTAINERS = "torch.nn.modules.container"
@@ -106,6 +108,13 @@ class Builders:
             inner = [module for outer in modules for module in outer.modules()]
             modules = [module for module in inner if type(module).__name__ == edit.class_name]
         return list(filter(is_in_place, modules))
+
+    def expanded_by(self, edit: OwnMemory) -> list[Any]:
+        """The tensors that overlap themselves, in one attribute of each live instance."""
+        init = self._doc.function_at(edit.offset)
+        owners = (init and self.instances(init)) or []
+        values = (follow(owner, (Access.ATTRIBUTE, edit.attribute))[0] for owner in owners)
+        return [value for value in values if is_tensor(value) and overlaps_itself(value)]
 
     def _values_of(self, reference: str, node: ast.AST) -> list[Any]:
         """What a reference gives where `node` stands: among the globals, or in each instance."""
