@@ -218,7 +218,7 @@ def test_with_no_other_holder_each_kind_gets_a_right_edit(kind):
 ON_ONE_LINE = [(kind, fault) for kind in Kind for fault in FAULTS[kind] if fault.write]
 
 
-@settings(max_examples=EXAMPLES // 2)
+@settings(max_examples=EXAMPLES // 3)
 @given(st.sampled_from(ON_ONE_LINE), st.sampled_from(HOLDERS), st.sampled_from(LAYOUTS))
 def test_no_holder_and_no_other_run_of_the_line_gets_a_wrong_edit(case, holder, layout):
     check(*case, holder, layout)

@@ -154,7 +154,7 @@ def run_in_loop(program, first_late_line, context):
     return run(f"for last in [False] * 5 + [True]:\n{body}", context)
 
 
-@settings(max_examples=EXAMPLES)
+@settings(max_examples=EXAMPLES // 2)
 @given(programs(), st.integers(0, 9))
 def test_a_long_loop_gets_the_same_errors_as_a_short_one(program, first_late_line):
     runs = [

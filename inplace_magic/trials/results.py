@@ -7,10 +7,10 @@ import marshal
 import re
 import sys
 import time
-import traceback
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..compat.frames import is_function, variables_of
+from ..compat.frames import is_function, running_frames, variables_of
 from ..compat.modes import hidden_from_modes
 from ..compat.nodes import LEAF_NODE
 from ..compat.patches import wrapped_engine
@@ -28,6 +28,7 @@ from .leaves import LeafNames, Training
 from .sketch import EXTREME, Sketch, sketch
 from .stop_after import StopAfter, StopReached
 from .variables import is_array, is_numbers, users_names, values_under
+from .worker import Worker
 
 SHOWN = "Out"  # the name of the value that the cell shows
 # What any right repair may change in a printed tensor or object.
@@ -48,7 +49,10 @@ class Results:
 
 
 def _users_frames() -> list[FrameType]:
-    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_user_frame(frame)]
+    """Those of the trial's program. A fork also has the frames that started the trial."""
+    outermost = Worker.run.__code__
+    frames = takewhile(lambda f: f.f_code is not outermost, running_frames(sys._getframe()))
+    return list(filter(is_user_frame, frames))
 
 
 def _leaves(outputs: Any, results: Results) -> list[Tensor]:

@@ -25,17 +25,18 @@ NEVER_RESET = """
 
 @pytest.fixture
 def judged(shell, watched, monkeypatch):
-    """Gives what `--fix` says of one edit, which stands in for those that it would propose."""
+    """Gives the fixes that come of some edits, which stand in for those that `--fix` would propose."""
 
-    def run(cell, old, new):
+    def run(cell, old, *replacements):
         def edits(finding, sources):
             (source,) = [source for source in sources.values() if old in source.text]
             start = source.text.index(old)
-            yield Edit("Try this", source, ((start, start + len(old), new),))
+            for new in replacements:
+                yield Edit(f"Write {new}", source, ((start, start + len(old), new),))
 
         for module in (attempts, fixes):
             monkeypatch.setattr(module, "edits_for", edits)
-        return best(watched(cell, FIX))
+        return watched(cell, FIX).alarms[0].fixes
 
     return run
 
@@ -81,9 +82,8 @@ TEMPTING = {
 @pytest.mark.parametrize("name", TEMPTING)
 def test_only_an_edit_whose_write_lands_is_verified(judged, name):
     cell, old, wrong, right = TEMPTING[name]
-    refuted, verified = judged(cell, old, wrong), judged(cell, old, right)
-    assert refuted.failed and "other values" in refuted.reason
-    assert verified.verified and verified.differences == []
+    (fix,) = judged(cell, old, wrong, right)
+    assert (fix.description, fix.verified, fix.differences) == (f"Write {right}", True, [])
 
 
 def test_an_edit_that_stops_a_parameter_from_training_has_failed(judged):
@@ -93,7 +93,7 @@ def test_an_edit_that_stops_a_parameter_from_training_has_failed(judged):
         h += adapter(torch.ones(2))
         head(h).backward()
     """
-    fix = judged(cell, "h += ", "with torch.no_grad(): h += ")
+    (fix,) = judged(cell, "h += ", "with torch.no_grad(): h += ")
     assert fix.failed and "`adapter.bias` and `adapter.weight` with no gradient" in fix.reason
 
 
@@ -144,6 +144,17 @@ def test_the_recorded_form_comes_before_the_straight_through_one(watched):
     assert ".data" in hidden.cell and hidden.differences[0] == "The gradients differ."
 
 
+def test_a_rounding_write_keeps_its_straight_through_gradient(watched):
+    cell = (
+        "x = torch.ones(2, requires_grad=True)\ny = x.tanh()\ny.data.round_()\ny.sum().backward()"
+    )
+    first, _, second = watched(cell).finding.suggestion.partition(" Or ")
+    assert "straight-through" in first and "no gradient would get through" in second
+    hidden, recorded, _ = watched(cell, FIX).finding.fixes
+    assert recorded.differences and not hidden.differences
+    assert watched(hidden.cell).ns["x"].grad.all()
+
+
 def test_each_fault_that_a_repair_cures_has_a_card_with_the_users_line_numbers(watched):
     cell = """
         x = torch.ones(3, requires_grad=True)
@@ -163,6 +174,6 @@ def test_each_fault_that_a_repair_cures_has_a_card_with_the_users_line_numbers(w
 
 def test_it_says_what_it_tried_if_nothing_works(judged, shell):
     cell = SAVED.format("")
-    assert judged(cell, "y += 1", "y += 2").failed
+    assert judged(cell, "y += 1", "y += 2")[0].failed
     said = str(shell.user_ns["trace"])
-    assert "verified no repair for line 5" in said and "It tried this: try this." in said
+    assert "verified no repair for line 5" in said and "It tried this: write y += 2." in said

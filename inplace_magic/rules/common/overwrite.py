@@ -17,6 +17,8 @@ from ...source.document import Documents
 from ...source.edit import Check, Edit
 from .overwrite_edits import edits_for
 
+_STEPS = ("round_", "sign_", "sgn_", "floor_", "ceil_", "trunc_", "fix_")
+
 
 @dataclass(eq=False)
 class Overwrite(Evidence):
@@ -75,6 +77,11 @@ class Overwrite(Evidence):
         is_unseen = self.bypass in (Bypass.DATA, Bypass.REBINDING) and write.skips_history
         return is_unseen and write.grad_enabled and not (write.in_backward or write.is_parameter)
 
+    @property
+    def is_rounding(self) -> bool:
+        """Whether a write is a step function, through which no gradient could get if recorded."""
+        return any(write.op in _STEPS for write in self.writes)
+
     def edits(self, code: Documents) -> Iterator[Edit]:
         return edits_for(self, code)
 
@@ -90,7 +97,7 @@ class Overwrite(Evidence):
             check = Check.LOSSES_AND_GRADIENTS
         spared = frozenset(filter(None, (self.saved.name, *(w.name for w in self.writes))))
         meant = Meant(keep_captured=self.bypass is Bypass.CAPTURED)
-        if self.hides_write:
+        if self.hides_write and not self.is_rounding:
             places = (place for write in self.writes for place in where_data_is_taken(write))
             meant = aiming(Landing.RECORD_DATA, *places)
         return TrialTerms(check, spared, meant)

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 _UPDATES = (Bypass.STATISTICS, Bypass.REBINDING, Bypass.BUFFER_SYNC)
 _clock = attrgetter("clock")
 _OUT_OF_PLACE = "Drop `.data`, and compute it out of place"
+_ZERO = "The derivative of that write is zero, so no gradient would get through it."
 _STRAIGHT_THROUGH = "That is the straight-through form: the gradient takes no account of the write."
 
 
@@ -56,12 +57,18 @@ def edits_for(evidence: Overwrite, code: Documents) -> Iterator[Edit]:
     if bypass is Bypass.REPEATED or (bypass is Bypass.CHECKPOINT and not _is_in_block(evidence)):
         yield from _for_recomputation(evidence, write, code)
         return
-    if evidence.hides_write:
-        yield from _recorded(evidence, write, code)
-        hidden = on_purpose(_for_any(evidence, write, code), Check.FIRST_LOSS, _STRAIGHT_THROUGH)
-        yield from read_as("straight-through", hidden)
+    kept = _for_any(evidence, write, code)
+    if not evidence.hides_write:
+        yield from kept
+    elif evidence.is_rounding:  # recording it would stop the training, which cannot be meant
+        for edit in read_as("straight-through", kept):
+            yield replace(edit, changes=f"{_STRAIGHT_THROUGH} {edit.changes}".strip())
+        yield from on_purpose(_recorded(evidence, write, code), Check.FIRST_LOSS, _ZERO)
     else:
-        yield from _for_any(evidence, write, code)
+        yield from _recorded(evidence, write, code)
+        yield from read_as(
+            "straight-through", on_purpose(kept, Check.FIRST_LOSS, _STRAIGHT_THROUGH)
+        )
 
 
 def _recorded(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
