@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..findings.evidence import TrialTerms, evidence_of
 from ..findings.meant import Meant, merged
 from ..findings.proposals import propose
-from ..model import Finding, Location, Severity, Source
+from ..model import Finding, Kind, Location, Severity, Source
 from ..source.edit import Check, Edit
 from ..source.edited import EditedSource
 from ..trials.program import TrialError
@@ -93,6 +93,8 @@ class Attempts:
             if problem is not None:
                 return Attempt(cures, problem)
             return Attempt(cures, _passed(cures, outcome, differences), True, None, differences)
+        if _is_own_rebinding(alarm, edit):
+            return Attempt(cures, "It moves a name to a new tensor, where a write was meant.")
         return self._with_next(cures, alarm, outcome)
 
     def _with_next(self, cures: list[Cure], alarm: Finding, outcome: Outcome) -> Attempt:
@@ -196,6 +198,15 @@ def _is_still_there(finding: Finding, edit: Edit, outcome: Outcome) -> bool:
         and (not edit.copies_save or _is_same_save(finding, other, edit))
         for other in outcome.findings
     )
+
+
+def _is_own_rebinding(alarm: Finding, edit: Edit) -> bool:
+    """Whether a trial's fault is the rebinding that the edit has made, which a cure would undo."""
+    write = alarm.write
+    if alarm.kind is not Kind.REBOUND_PARAMETER or not (edit.rebinds and write):
+        return False
+    is_new = any(write.lineno - 1 in change.new for change in EditedSource.by(edit).changes())
+    return is_new and write.filename == edit.source.filename
 
 
 def _writer(finding: Finding) -> str | None:

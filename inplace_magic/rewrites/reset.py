@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ..model import Place
 from ..source.document import Document
-from ..source.edit import Edit
+from ..source.edit import Edit, Replacement
 from ..source.expressions import REFERENCES, references
 from .move import lines_named, moving, statements_around
 
@@ -15,10 +16,18 @@ from .move import lines_named, moving, statements_around
 def reset_in_each_round(
     doc: Document, backward: Place, write: Place, name: str, otherwise: str | None
 ) -> Iterator[Edit]:
-    """An edit that gives `name` its first value again, or `otherwise` if that was not found."""
-    around = statements_around(doc, backward)
-    loop = next((node for node in around if isinstance(node, ast.For | ast.While)), None)
-    if loop is None or loop not in statements_around(doc, write):
+    """An edit that gives `name` its first value again, or `otherwise` if that was not found.
+
+    `backward` is the backward or a call that led to it, and `name` is as its scope spells it.
+    There, a round is a turn of a loop, or else one call of the function.
+    """
+    if not (inside := _nesting(doc, backward)):
+        return
+    loop = next((node for node in inside if isinstance(node, ast.For | ast.While)), None)
+    if loop is None:
+        yield from _reset_in_each_call(doc, inside, name, otherwise)
+        return
+    if loop not in statements_around(doc, write):
         return
     start, value = _first_value(doc, loop, name)
     if isinstance(value, REFERENCES) or (value and name in references(value)):
@@ -26,16 +35,45 @@ def reset_in_each_round(
     if (code := doc.spelling(value) if value else otherwise) is None:
         return
     text, line = f"Reset `{name}` in each round", f"{name} = {code}"
-    inside = [node for node in around if loop in doc.ancestors(node)]
-    if any(isinstance(node, ast.If) for node in inside):  # a round takes several turns
-        yield doc.edit(text, doc.insert_after(doc.block_of(inside[0])[-1], line))
-        return
-    insertion = doc.insert_before(loop.body[0], line)
-    if start and (lines := _unless_needed(doc, start, loop, name)):
+    insertion = _where_a_round_starts(doc, inside[: inside.index(loop)], loop.body, line)
+    is_on_top = insertion[0] <= doc.range(loop.body[0])[0]
+    if start and is_on_top and (lines := _unless_needed(doc, start, loop, name)):
         text += f": move {lines_named(doc, start)} into the loop, to its top"
         yield moving(doc, text, (*lines, ""), insertion)
     else:
         yield doc.edit(text, insertion)
+
+
+def is_conditional(doc: Document, place: Place) -> bool:
+    return any(isinstance(node, ast.If) for node in _nesting(doc, place))
+
+
+def _nesting(doc: Document, place: Place) -> list[ast.stmt]:
+    """The statement at a place, and those of its own scope that it is nested in."""
+    if (own := doc.statement(place)) is None:
+        return []
+    around = takewhile(lambda node: node is not doc.scope_of(own), doc.ancestors(own))
+    return [own, *(node for node in around if isinstance(node, ast.stmt))]
+
+
+def _reset_in_each_call(
+    doc: Document, inside: list[ast.stmt], name: str, value: str | None
+) -> Iterator[Edit]:
+    """An edit for an attribute or item, which outlives the function that runs the backward."""
+    function = doc.scope_of(inside[0])
+    if isinstance(function, ast.FunctionDef) and value and not name.isidentifier():
+        body = function.body[1:] if ast.get_docstring(function) else function.body
+        insertion = _where_a_round_starts(doc, inside, body, f"{name} = {value}")
+        yield doc.edit(f"Reset `{name}` in each round", insertion)
+
+
+def _where_a_round_starts(
+    doc: Document, inside: list[ast.stmt], body: list[ast.stmt], line: str
+) -> Replacement:
+    """The insertion of a line. `inside` is the backward, and what it is nested in within `body`."""
+    if any(isinstance(node, ast.If) for node in inside):  # a round takes several turns
+        return doc.insert_after(doc.block_of(inside[0])[-1], line)
+    return doc.insert_before(body[0], line)
 
 
 def _first_value(

@@ -108,14 +108,17 @@ def _guess_purpose(refusal: LeafWrite, leaf: Tensor, memory: Memory, sources: li
     """Set what the write looks meant for, which ranks the edits and gives the run as meant."""
     histories = [h for t in sources if t.requires_grad and (h := history_of(t))]
     refusal.brings_history = any(m is not memory for h in histories for m in h.leaves)
+    owner = refusal.raised and refusal.raised.owner
+    in_forward = bool(owner and not owner.is_optimizer)
     if refusal.is_parameter:
         is_computed = not all(history.only_copies for history in histories)
-        refusal.is_forward = refusal.brings_history and is_computed
+        storages = filter(None, (m.storage() for h in histories for m in h.leaves))
+        is_blend = {storage.nbytes() for storage in storages} <= {leaf.nbytes}  # as in an average
+        refusal.is_forward = refusal.brings_history and is_computed and (in_forward or not is_blend)
     else:
         is_untrained = leaf.grad is None and not memory.got_gradient
         in_function = bool(refusal.raised and refusal.raised.function)
         refusal.is_forward = refusal.brings_history or (is_untrained and in_function)
-    # Outside a module's forward, a parameter may well be set from another model's.
-    owner = refusal.raised and refusal.raised.owner
-    may_be_a_copy = refusal.is_parameter and not (owner and not owner.is_optimizer)
-    refusal.is_model = refusal.is_forward and refusal.brings_history and not may_be_a_copy
+    # Outside a forward, `layer.weight += up @ down` merges an adapter.
+    is_merge = refusal.is_parameter and not (in_forward or str(refusal.write.name).isidentifier())
+    refusal.is_model = refusal.is_forward and refusal.brings_history and not is_merge

@@ -91,10 +91,50 @@ def test_the_natural_edit_stays_where_no_run_had_another_holder(watched):
     assert "`h = h + t`" in watched(X + dedent(cell)).finding.suggestion
 
 
-def test_the_loss_that_is_trained_is_never_detached(watched):
-    cell = "loss = x.sum()\nfor _ in range(2):\n    loss += x.exp().sum()\n    loss.backward()"
-    suggestion = watched(X + cell).finding.suggestion
-    assert suggestion.startswith("Reset `loss`") and "detach" not in suggestion.split(". A ")[0]
+NEVER_RESET = {
+    "an item": """
+        sums = {"loss": torch.zeros(()), "log": []}
+        for _ in range(3):
+            sums["loss"] += x.exp().sum()
+            sums["loss"].backward()
+            sums["log"].append(1)
+        assert len(sums["log"]) == 3
+    """,
+    "an attribute": """
+        class Trainer:
+            loss = 0
+            def step(self):
+                self.loss += x.exp().sum()
+                self.loss.backward()
+        trainer = Trainer()
+        for _ in range(3):
+            trainer.step()
+    """,
+    "backward in a helper": """
+        def update(loss):
+            loss.backward()
+        total = 0
+        for _ in range(3):
+            total += x.exp().sum()
+            update(total)
+    """,
+    "several turns to a round": """
+        total = 0
+        for turn in range(6):
+            total += x.exp().sum() / 2
+            if turn % 2:
+                total.backward()
+    """,
+}
+
+
+@pytest.mark.parametrize("name", NEVER_RESET)
+def test_the_loss_that_is_trained_is_reset_and_never_detached(watched, name):
+    finding = watched(X + dedent(NEVER_RESET[name])).finding
+    assert finding.suggestion.startswith("Reset") and "detach(" not in finding.suggestion
+    repaired = watched(finding.proposal.cell)
+    x = repaired.ns["x"]
+    assert repaired.error is None and torch.allclose(x.grad, 3 * x.exp())
 
 
 def test_a_forward_pass_moves_once_below_the_last_of_two_steps(watched):

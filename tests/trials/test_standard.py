@@ -97,6 +97,25 @@ def test_an_edit_that_stops_a_parameter_from_training_has_failed(judged):
     assert fix.failed and "`adapter.bias` and `adapter.weight` with no gradient" in fix.reason
 
 
+def test_no_grad_is_for_an_average_of_weights_and_not_for_a_layers_output(watched):
+    layers = "one, other = nn.Linear(3, 3), nn.Linear(3, 3)\nh = one.bias\n"
+    average = watched(layers + "h += 0.1 * (other.bias - h)\nh.sum().backward()", FIX)
+    assert "no_grad" in best(average).diff and best(average).verified
+    output = watched(layers + "h += other(torch.ones(3))\nh.sum().backward()", FIX)
+    assert best(output).verified
+    assert not any("no_grad" in fix.diff for fix in output.finding.fixes)
+
+
+def test_an_edit_is_not_verified_together_with_one_that_undoes_it(watched):
+    cell = """
+        one, other = nn.Linear(2, 2), nn.Linear(2, 2)
+        for p, q in zip(one.parameters(), other.parameters()):
+            p += 0.1 * (q - p)
+    """
+    (fix,) = watched(cell, FIX).finding.fixes
+    assert fix.verified and "no_grad" in fix.diff
+
+
 @pytest.mark.parametrize("size", [8, 3 * BUCKETS])
 @pytest.mark.parametrize("extreme", [float("nan"), float("inf"), -float("inf"), -1e30])
 def test_an_extreme_value_hides_no_other(size, extreme):

@@ -12,8 +12,8 @@ from ...findings.evidence import Evidence, TrialTerms
 from ...findings.meant import Meant
 from ...findings.wording import Card, Wording, quoted
 from ...model import Flag, Kind, Place, Severity
-from ...rewrites.operands import written_name
-from ...rewrites.reset import reset_in_each_round
+from ...rewrites.operands import written_name, written_reference
+from ...rewrites.reset import is_conditional, reset_in_each_round
 from ...source.document import Document, Documents
 from ...source.edit import Check, Edit, as_guesses, on_purpose, read_as
 from ...source.expressions import REFERENCES, as_code, method_of, references
@@ -108,18 +108,24 @@ class KeptHistory(Evidence):
     def _name(self, code: Documents) -> str | None:
         """What the writing line calls the tensor."""
         place = self.write.place
-        target = place and written_name(code.doc(place), place, self.write)
+        target = place and written_reference(code.doc(place), place, self.write)
         return ast.unparse(target) if target else None
 
     def _resets(self, code: Documents) -> Iterator[Edit]:
         place, backward = self.write.place, self.raised or self.backward
         if place is None or backward is None:
             return
-        is_beside = place.function == backward.function
-        name = self._name(code) if is_beside else self.outer_name and as_code(self.outer_name)
-        if name and (is_beside or backward.function is None):
-            zero = "0" if self.is_loss and is_beside else None
-            yield from code.at(backward, reset_in_each_round, place, name, zero)
+        own, outer = self._name(code), self.outer_name and as_code(self.outer_name)
+        for frame in (backward, *backward.callers):
+            is_beside = frame.function == place.function
+            name = own if is_beside else outer if frame.function is None else None
+            # An argument that is a number could not carry the sum back out.
+            may_be_number = self.is_loss and (is_beside or not str(own).isidentifier())
+            if name:
+                zero = "0" if may_be_number else None
+                yield from code.at(frame, reset_in_each_round, place, name, zero)
+            if is_conditional(code.doc(frame), frame):
+                return  # a turn of the caller's loop may be only a part of a round
 
 
 def _growth(kept: KeptHistory, name: str) -> tuple[tuple[str, ...], ...]:
