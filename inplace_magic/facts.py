@@ -104,7 +104,7 @@ Counts = tuple[int, ...]
 
 @dataclass(slots=True, eq=False)
 class EveryRun:
-    """What the runs of one writing line have shown, from all of its callers. It grows as they come."""
+    """What the runs of one writing line have shown so far, from all of its callers."""
 
     variables: dict[object, Holder] = field(default_factory=dict)  # that held the memory, by `key`
     most: Counts = (0, 0, 0)  # the highest surplus

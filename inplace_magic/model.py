@@ -275,7 +275,7 @@ class Fix:
     changed: list[str] = field(default_factory=list)  # older tensors that the failed run changed
     sources: dict[str, str] = field(default_factory=dict)  # whole texts, by cell label or file name
     failed: bool = False  # a trial showed that it is no repair
-    # What a verified edit changes on purpose, as its trial measured it. Empty if it changes nothing.
+    # What a verified edit changes on purpose, as its trial measured it.
     differences: list[str] = field(default_factory=list)
     edited: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # each an `EditedSource`
     applier: Callable[[Fix], str] | None = field(default=None, repr=False, compare=False)

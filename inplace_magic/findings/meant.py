@@ -23,7 +23,7 @@ class Landing(Enum):
 
 
 class Aim(NamedTuple):
-    """One expression that a landing is for. Its line is known by its text, which no shift changes."""
+    """One expression that a landing is for. Its line is known by its text, since numbers shift."""
 
     landing: Landing
     line: str

@@ -27,7 +27,7 @@ _HINDRANCES = {
     Hindrance.CALLERS: "Its input is the caller's tensor, which would change.",
     Hindrance.SAVED: "{who} saved its input for backward.",
     Hindrance.READ_LATER: "Its input is read again later, by {who}.",
-    Hindrance.KEPT: "Its input's memory is kept, as by a NumPy array, a `.detach()` or a list, which would change.",
+    Hindrance.KEPT: "Its input's memory is kept, as by a NumPy array, a `.detach()` or a list.",
     Hindrance.WRITTEN_LATER: "In place it would save its result, which {who} then overwrites.",
 }
 

@@ -18,7 +18,7 @@ from .once import evaluated_once
 
 
 def checked(edits: Iterable[Edit]) -> Iterator[Edit]:
-    """The edits that are new, leave valid Python, repeat no call, and lose no write by moving a name."""
+    """The edits that are new and valid Python, repeat no call, and lose no write by rebinding."""
     seen = set()
     for proposed in edits:
         if not proposed.replacements or (edit := evaluated_once(proposed)) is None:

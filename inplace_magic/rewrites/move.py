@@ -152,7 +152,8 @@ def forward_after_update(
     if (is_moved or not depends_on_itself(forward)) and (lines := doc.lines_of(end[0])):
         text = "Run the forward pass again"
         if is_moved:
-            text = f"Move the forward pass on {_all_named(doc, forward)} below {lines_named(doc, end[0])}"
+            moved, update = _all_named(doc, forward), lines_named(doc, end[0])
+            text = f"Move the forward pass on {moved} below {update}"
         yield moving(doc, text, *removed, (lines[1], lines[1], "".join(filter(None, copies))))
 
 

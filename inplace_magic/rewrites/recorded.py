@@ -43,7 +43,7 @@ def rebound_without_data(code: Documents, write: Write) -> list[Edit]:
 
 
 def dropping_at(code: Documents, writes: Iterable[Write], edit: Edit) -> list[Replacement] | None:
-    """The replacements that drop `.data` for these writes. None if `edit` cannot be joined by them."""
+    """The replacements that drop `.data` for these writes. None if they cannot join `edit`."""
     changes: list[Replacement] = []
     for write in writes:
         for place in where_data_is_taken(write):

@@ -159,7 +159,7 @@ class WriteSafety:
         return on_purpose(edits, Check.LOSSES_AND_GRADIENTS, f"{spared} is no longer written.")
 
     def keeps_result(self, edit: Edit) -> bool:
-        """Whether an edit that is meant to spare this run's holders suits the line's other runs too."""
+        """Whether an edit that spares this run's holders on purpose suits the line's other runs."""
         is_relied_on = Liveness.READ in map(self.liveness_of, self._in_other_runs())
         return self.is_of_use(edit) and not is_relied_on
 

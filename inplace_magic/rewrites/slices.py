@@ -1,4 +1,4 @@
-"""Edits that take the parts of a tensor as slices, which may be written, where a split's may not."""
+"""Edits that take the parts of a tensor as slices, which autograd allows to be written."""
 
 from __future__ import annotations
 

@@ -94,7 +94,7 @@ class OverlapWriteRule(RefusalRule):
         return refusal
 
     def _expanded_in_init(self, memory: Memory) -> tuple[AliasLink, str] | tuple[None, None]:
-        """The call in a constructor that expands an attribute on this memory, and that attribute."""
+        """The call in an `__init__` that expands an attribute on this memory, and its name."""
         for namespace, path, _ in self.run.names.candidates(memory, search=True):
             if not path.links or path.links[-1][0] is not Access.ATTRIBUTE:
                 continue
@@ -122,7 +122,7 @@ def _expansion_of(doc: Document, class_name: str, attribute: str) -> ast.Call | 
 
 
 def _bindings(function: ast.AST) -> Iterator[tuple[str, ast.expr]]:
-    """Each variable that a function binds, and each attribute with a dot before it, with its value."""
+    """Each name that a function binds, with its value. An attribute has a dot before it."""
     for node in ast.walk(function):
         match node:
             case ast.Assign([ast.Name(name)], value):

@@ -53,7 +53,7 @@ class Landings:
         return _Mode(self._run) if self._aims else contextlib.nullcontext()
 
     def _here(self) -> tuple[bool, Landing | None]:
-        """Whether the user's running line has an aim, and the landing for its running expression."""
+        """Whether the user's running line has an aim, and the landing for its expression."""
         frame = next(filter(is_user_frame, running_frames(sys._getframe())), None)
         if frame is None:
             return False, None
@@ -98,7 +98,7 @@ class Landings:
 
     @contextlib.contextmanager
     def in_state_dicts(self) -> Iterator[None]:
-        """While entered, an entry that an aimed line sets in a `state_dict()` reaches the module."""
+        """A block in which an entry that an aimed line sets in a `state_dict()` is copied in."""
         usual, here = torch.nn.Module.state_dict, self._here
 
         class StateDict(OrderedDict[str, Any]):

@@ -91,7 +91,7 @@ class Update:
                 function.__code__ = code
 
     def _follow(self, edit: Edit, origins: LineMap, builders: Builders) -> None:
-        """Find the objects of an edit's live side, and note any other change to code that has run."""
+        """Find the objects of an edit's live side, and note other changes to code that has run."""
         if isinstance(edit.live, FlagSetOff):
             self.modules += builders.set_off_by(edit.live)
             return

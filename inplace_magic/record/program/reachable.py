@@ -1,4 +1,4 @@
-"""Finds the tensors that some values lead to by any reference, also where no name could spell it."""
+"""Finds the tensors that some values lead to by any reference, with a name or without."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Reachable:
         self._left = MAX_OBJECTS
 
     def tensors_inside(self, roots: Iterable[Any]) -> list[Tensor] | None:
-        """The tensors inside some values, each once for each reference. None if there is too much."""
+        """The tensors inside some values, once for each reference. None past the limit."""
         found: list[Tensor] = []
         entered: dict[int, Any] = {}
         level = [root for root in roots if value_kind(root) is not ValueKind.TENSOR]

@@ -137,7 +137,7 @@ class HolderSurveys:
         )
 
     def of_past_write(self, position: Position, memory: Memory) -> Holders:
-        """The holders of a write that had no survey: the variables then, and any other that is left."""
+        """The holders of a write with no survey: the variables then, and any other that is left."""
         roles, line = self.glance(position, memory).roles, self._every_run.of(position)
         if line is None:
             return Holders(roles)

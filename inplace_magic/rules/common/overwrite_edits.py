@@ -88,7 +88,7 @@ def _recorded(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Ed
 
 
 def _for_any(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Edit]:
-    """Edits that keep the saved values, with copies of all that the line saves as the last resort."""
+    """Edits that keep the saved values. Copies of all that the line saves are the last resort."""
     saved, bypass = evidence.saved, evidence.bypass
     is_update = write.is_parameter or bypass in _UPDATES
     for edit in (_for_update if is_update else _for_value)(evidence, write, code):

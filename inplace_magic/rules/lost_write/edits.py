@@ -139,7 +139,7 @@ def through_copy(doc: Document, statement: ast.stmt, lost: LostWrite) -> Iterato
 def _converted_for_good(
     doc: Document, statement: ast.stmt, copy: ast.AST, lost: LostWrite
 ) -> Iterator[Edit]:
-    """An edit that moves the name to the converted tensor, since its own could not hold the result."""
+    """An edit that moves the name to the converted tensor, since its own would truncate."""
     if not (isinstance(copy, ast.Call) and isinstance(statement, ast.Expr) and lost.has_one_name):
         return
     source = first_operand(doc, copy, _roles(lost))
