@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from inplace_magic.record.program.user_code import PACKAGE_DIR
+from inplace_magic.record.state.cross_cell import CrossCellState
 
 from ..conftest import dedent
 
@@ -67,7 +68,9 @@ def calls_of(shell, template, line):
 
 
 @pytest.fixture
-def counting(shell):
+def counting(shell, monkeypatch):
+    # What an earlier test has left alive can make a rule ask to hear of every write.
+    monkeypatch.setattr("inplace_magic.recorder._cross_cell", CrossCellState())
     shell.run_line_magic("config", "AutogradWatch.max_steps = 0")
     shell.run_cell(SETUP).raise_error()
     return shell
