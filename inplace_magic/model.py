@@ -107,6 +107,11 @@ class Place:
     iterations: tuple[int, ...] = ()  # counted from 1, outermost loop first
     clock: int = 0  # orders statements within one process
 
+    @property
+    def is_in_place_layer(self) -> bool:
+        """Whether the work is that of a library's module whose `inplace` flag is on."""
+        return bool(self.in_library and self.owner and self.owner.inplace)
+
 
 class Region(NamedTuple):
     """The part of a storage that a tensor covers, in elements."""

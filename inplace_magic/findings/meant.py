@@ -31,6 +31,8 @@ class Aim(NamedTuple):
 
 
 class Meant(NamedTuple):
+    """The extra measures of a run as meant, each taken only for a fault that calls for it."""
+
     copy_expansions: bool = False  # `expand` gives memory of its own
     keep_captured: bool = False  # a hook reads what it had within reach at the start
     keep_graphs: bool = False  # no backward frees what it ran through

@@ -133,8 +133,7 @@ def _library_hint(finding: Finding) -> list[str]:
     write = evidence_of(finding).write
     marks = (mark for mark in finding.marks if mark.role in ("written", "refused"))
     library = next(filter(None, (mark.place.location.library for mark in marks)), None)
-    place = write.place
-    is_flag = place and place.in_library and place.owner and place.owner.inplace
+    is_flag = write.place and write.place.is_in_place_layer
     if library is None or is_flag or write.is_parameter or not (package := package_of(library)):
         return []
     return [f"With `--include {package}`, the edit can be to that library's own line."]

@@ -205,7 +205,7 @@ def _is_own_rebinding(alarm: Finding, edit: Edit) -> bool:
     write = alarm.write
     if alarm.kind is not Kind.REBOUND_PARAMETER or not (edit.rebinds and write):
         return False
-    is_new = any(write.lineno - 1 in change.new for change in EditedSource.by(edit).changes())
+    is_new = write.lineno - 1 in EditedSource.by(edit).new_lines()
     return is_new and write.filename == edit.source.filename
 
 

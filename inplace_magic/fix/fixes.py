@@ -61,7 +61,7 @@ class _Verified:
         return len(found) < MAX_VERIFIED or all(edit.meaning != e.meaning for _, e in found)
 
     def best(self) -> list[Fix]:
-        """Those to show. The first of each meaning comes before the second of any."""
+        """The repairs to show. The first of each meaning comes before the second of any."""
         found = self.by_diff.values()
         firsts = {edit.meaning: fix.diff for fix, edit in reversed(found)}.values()
         ranked = sorted(found, key=lambda pair: (_is_doubtful(*pair), pair[0].diff not in firsts))

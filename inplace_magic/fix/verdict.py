@@ -68,7 +68,7 @@ def _all_among(wanted: list[Sketch], found: list[Sketch]) -> bool:
 def _rounds_that_differ(
     meant: dict[int, list[Sketch]], actual: dict[int, list[Sketch]], is_whole: bool
 ) -> list[int]:
-    """Unless `meant` is whole, rounds past its end do not count."""
+    """The rounds that differ, in order. Unless `meant` is whole, only its own count."""
     rounds = meant.keys() | actual.keys() if is_whole else meant.keys()
     shared = meant.keys() & actual.keys()
     return sorted(n for n in rounds if n not in shared or not _all_among(meant[n], actual[n]))
@@ -104,7 +104,7 @@ class Reference:
         self._confirmed: set[Part | str] = set()
 
     def verdict(self, actual: Results, standard: Standard) -> Judgement:
-        """Raises `TrialError` if this run varies too much to tell."""
+        """How a trial stands to this run. Raises `TrialError` if this run varies too much."""
         if standard.training and (starved := actual.training.starves(self._results.training)):
             return Judgement(f"It leaves {listed(starved)} with no gradient.")
         found = _differing(self._results, actual)

@@ -115,7 +115,7 @@ def _is_layer(saved: Saved, place: Place) -> bool:
 
 def _is_in_place(node: ast.AST | None, place: Place) -> bool:
     if not is_direct(place):
-        return bool(place.in_library and place.owner and place.owner.inplace)
+        return place.is_in_place_layer
     flag = inplace_flag(node) if keyword(node, "inplace") else None
     return bool(in_place_method(node) or keyword(node, "out") or getattr(flag, "value", flag))
 

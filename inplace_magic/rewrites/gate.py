@@ -49,9 +49,10 @@ def reaches_readers(edit: Edit) -> bool:
         t /= 2
     """
     edited = EditedSource.by(edit)
-    before, after, changes = document(edit.source), document(edited.result), list(edited.changes())
-    old = {name.id for name in _assigned(before, {n for change in changes for n in change.old})}
-    for name in _assigned(after, {n for change in changes for n in change.new}):
+    before, after = document(edit.source), document(edited.result)
+    old_lines = {line for change in edited.changes() for line in change.old}
+    old = {name.id for name in _assigned(before, old_lines)}
+    for name in _assigned(after, edited.new_lines()):
         if name.id in old:
             continue  # the line has only moved or changed
         statement = after.statement_of(name)

@@ -27,15 +27,26 @@ def lines_named(doc: Document, first: ast.stmt, last: ast.stmt | None = None) ->
 
 def statements_around(doc: Document, place: Place) -> list[ast.stmt]:
     """The statement of `place` and of each caller, each followed by the blocks that it is in."""
+    frames = (place, *place.callers)
+    own = (frame for frame in frames if frame.location.filename == doc.source.filename)
+    return [statement for frame in own for statement in nesting(doc, frame)]
+
+
+def nesting(doc: Document, place: Place) -> list[ast.stmt]:
+    """The statement of `place`, and the blocks of its own function that it is in."""
     found: list[ast.stmt] = []
-    for frame in (place, *place.callers):
-        if frame.location.filename == doc.source.filename and (statement := doc.statement(frame)):
-            for node in (statement, *doc.ancestors(statement)):
-                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                    break
-                if isinstance(node, ast.stmt):
-                    found.append(node)
+    if statement := doc.statement(place):
+        for node in (statement, *doc.ancestors(statement)):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                break
+            if isinstance(node, ast.stmt):
+                found.append(node)
     return found
+
+
+def header_of(loop: ast.For | ast.While) -> ast.expr:
+    """What a loop iterates over, or tests."""
+    return loop.iter if isinstance(loop, ast.For) else loop.test
 
 
 def siblings(doc: Document, first: Place, second: Place) -> tuple[ast.stmt, ast.stmt] | None:
@@ -189,9 +200,8 @@ def forward_into_loop(doc: Document, older: OlderGraph, backward: Place) -> Iter
     if not (top and all(copies) and stored) or is_state or depends_on_itself(forward):
         return
     insertion = top[0], top[0], "".join(filter(None, copies))
-    header = loop.iter if isinstance(loop, ast.For) else loop.test
     lines = _all_named(doc, forward)
-    if any(stored & set(references(node, ast.Load)) for node in (*stay, header)):
+    if any(stored & set(references(node, ast.Load)) for node in (*stay, header_of(loop))):
         yield moving(doc, f"Run the forward pass on {lines} in each round too", insertion)
     else:
         removed = [(*found, "") for statement in forward if (found := doc.lines_of(statement))]

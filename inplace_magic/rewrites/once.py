@@ -29,13 +29,13 @@ def evaluated_once(edit: Edit) -> Edit | None:
     repeated = Counter(map(ast.dump, _computed_indices(after))) - old
     if edit.moves_lines or not repeated.keys() & old.keys():
         return edit
-    new_lines = {line + 1 for change in edited.changes() for line in change.new}
+    new_lines = edited.new_lines()
     changes: list[Replacement] = []
     name = ""
     for key in (key for key in repeated if key in old):
         uses = [node for node in _computed_indices(after) if ast.dump(node) == key]
         if old[key] > 1:
-            uses = [node for node in uses if node.lineno in new_lines]
+            uses = [node for node in uses if node.lineno - 1 in new_lines]
         first = min(uses, key=after.range)
         if len(uses) != repeated[key] + 1 or not _runs_with_its_statement(after, first):
             return None

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import takewhile
 
 from ..model import Place
 from ..source.document import Document
 from ..source.edit import Edit, Replacement
 from ..source.expressions import REFERENCES, references
-from .move import lines_named, moving, statements_around
+from .move import header_of, lines_named, moving, nesting, statements_around
 
 
 def reset_in_each_round(
@@ -21,7 +20,7 @@ def reset_in_each_round(
     `backward` is the backward or a call that led to it, and `name` is as its scope spells it.
     There, a round is a turn of a loop, or else one call of the function.
     """
-    if not (inside := _nesting(doc, backward)):
+    if not (inside := nesting(doc, backward)):
         return
     loop = next((node for node in inside if isinstance(node, ast.For | ast.While)), None)
     if loop is None:
@@ -45,15 +44,8 @@ def reset_in_each_round(
 
 
 def is_conditional(doc: Document, place: Place) -> bool:
-    return any(isinstance(node, ast.If) for node in _nesting(doc, place))
-
-
-def _nesting(doc: Document, place: Place) -> list[ast.stmt]:
-    """The statement at a place, and those of its own scope that it is nested in."""
-    if (own := doc.statement(place)) is None:
-        return []
-    around = takewhile(lambda node: node is not doc.scope_of(own), doc.ancestors(own))
-    return [own, *(node for node in around if isinstance(node, ast.stmt))]
+    """Whether the statement at a place stands under an `if` of its own function."""
+    return any(isinstance(node, ast.If) for node in nesting(doc, place))
 
 
 def _reset_in_each_call(
@@ -104,8 +96,7 @@ def _unless_needed(
     block = doc.block_of(loop)
     if start not in block or list(references(start, ast.Store)) != [name]:
         return None
-    header = loop.iter if isinstance(loop, ast.For) else loop.test
     between = block[block.index(start) + 1 : block.index(loop)]
-    if any(name in references(node) for node in (*between, header)):
+    if any(name in references(node) for node in (*between, header_of(loop))):
         return None
     return doc.lines_of(start)

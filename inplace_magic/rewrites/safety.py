@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
+from functools import cached_property
 
 from ..facts import Holder, Write, are_apart
 from ..model import Place
@@ -56,6 +57,7 @@ class WriteSafety:
             if not (own and (holder.slot == own.slot or are_apart(holder.part, own.part)))
         ]
 
+    @cached_property
     def _in_other_runs(self) -> list[Holder]:
         """Who else held the tensor when the line ran for another caller, or in another round."""
         holders = self._write.holders
@@ -68,7 +70,7 @@ class WriteSafety:
         target, scope = self._target, self._target and self._doc.scope_of(self._target)
         if isinstance(target, ast.Name) and isinstance(scope, ast.FunctionDef):
             yield from passed_as(self._code, scope, target)
-        elif self._place.in_library and self._place.owner and self._place.owner.inplace:
+        elif self._place.is_in_place_layer:
             yield from passed_to_same_callee(self._doc, self._place)
 
     def liveness_of(self, holder: Holder) -> Liveness:
@@ -97,7 +99,7 @@ class WriteSafety:
     def _safety(self, holders: Iterable[Holder]) -> Safety:
         if self._write.holders.of_memory is None:
             return Safety.UNKNOWN
-        found = {self.liveness_of(holder) for holder in (*holders, *self._in_other_runs())}
+        found = {self.liveness_of(holder) for holder in (*holders, *self._in_other_runs)}
         if Liveness.READ in found or self._is_for_the_caller():
             return Safety.UNSAFE
         return Safety.LIKELY if Liveness.LEFT in found or self._is_iterated() else Safety.SURE
@@ -160,7 +162,7 @@ class WriteSafety:
 
     def keeps_result(self, edit: Edit) -> bool:
         """Whether an edit that spares this run's holders on purpose suits the line's other runs."""
-        is_relied_on = Liveness.READ in map(self.liveness_of, self._in_other_runs())
+        is_relied_on = Liveness.READ in map(self.liveness_of, self._in_other_runs)
         return self.is_of_use(edit) and not is_relied_on
 
     def is_of_use(self, edit: Edit) -> bool:

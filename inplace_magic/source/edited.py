@@ -78,6 +78,10 @@ class EditedSource:
                     yield ChangedLines(range(old, origin), range(new, number))
                 old, new = origin + 1, number + 1
 
+    def new_lines(self) -> set[int]:
+        """The lines that were changed or added, counted from 0."""
+        return {line for change in self.changes() for line in change.new}
+
     def lines_touched(self) -> Iterator[Touch]:
         """Where in the old text each replacement starts."""
         for edit, origins in self.steps:

@@ -29,6 +29,8 @@ class Training:
 
 
 class LeafNames:
+    """Fills in a `Training` as the backward passes come."""
+
     def __init__(self, training: Training, variables: Callable[[], Mapping[str, Any]]) -> None:
         self._training = training
         self._variables = variables

@@ -49,7 +49,7 @@ class Results:
 
 
 def _users_frames() -> list[FrameType]:
-    """Those of the trial's program. A fork also has the frames that started the trial."""
+    """The running frames of the trial's program, without those that a fork has inherited."""
     outermost = Worker.run.__code__
     frames = takewhile(lambda f: f.f_code is not outermost, running_frames(sys._getframe()))
     return list(filter(is_user_frame, frames))

@@ -27,6 +27,8 @@ MAX_LOOKS = 16  # at one site, whose counts may grow for ever
 
 
 class EveryRuns:
+    """The `EveryRun` of each line that has written."""
+
     def __init__(self, names: Names) -> None:
         self._names = names
         # By site, offset and counts. The hot path reads this, and calls `look` for a new key.

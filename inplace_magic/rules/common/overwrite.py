@@ -78,6 +78,12 @@ class Overwrite(Evidence):
         return is_unseen and write.grad_enabled and not (write.in_backward or write.is_parameter)
 
     @property
+    def can_copy_between(self) -> bool:
+        """Whether a copy above the writing line is made after the save, and so is not saved too."""
+        saved, write = self.saved.place, self.write.place
+        return saved is None or write is None or saved.clock < write.clock
+
+    @property
     def is_rounding(self) -> bool:
         """Whether a write is a step function, through which no gradient could get if recorded."""
         return any(write.op in _STEPS for write in self.writes)

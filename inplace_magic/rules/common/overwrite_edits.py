@@ -75,8 +75,8 @@ def _recorded(evidence: Overwrite, write: Write, code: Documents) -> Iterator[Ed
     """Edits that drop `.data`, after which the gradient is the derivative of the loss."""
     assert write.place is not None
     saved, safety = evidence.saved, WriteSafety(code, write, write.place)
-    is_between = saved.place is None or saved.place.clock < write.place.clock
-    if is_between and all(p.clock == write.place.clock for p in where_data_is_taken(write)):
+    is_taken_here = all(place.clock == write.place.clock for place in where_data_is_taken(write))
+    if evidence.can_copy_between and is_taken_here:
         for edit in safety.labelled(rebound_without_data(code, write), Safety.SURE):
             if (later := dropping_at(code, evidence.writes[1:], edit)) is not None:
                 text = edit.description if "`.data`" in edit.description else _OUT_OF_PLACE
@@ -192,9 +192,7 @@ def _for_value(evidence: Overwrite, write: Write, code: Documents) -> Iterator[E
     if write.before and write.after and write.before.region != write.after.region:
         if len(evidence.writes) > 1:  # `unsqueeze` gives a view, for the next to write
             recomputed = []
-    # A copy that is made before the line which saves would be saved and written too.
-    is_between = saved.place is None or saved.place.clock < place.clock
-    cloned = cloned_first(code, write) if is_between else []
+    cloned = cloned_first(code, write) if evidence.can_copy_between else []
     copied = list(copied_for_saver(code, saved, write))
     if sharing.writes_a_buffer and not all(edit.is_guess for edit in copied):
         recomputed, cloned = [], []  # under `DataParallel` or a CUDA graph, a rebinding is lost
