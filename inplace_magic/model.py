@@ -371,7 +371,7 @@ class Advice:
 class Profile:
     """What one variant of a cell costs."""
 
-    peak_bytes: int
+    peak_bytes: int | None  # None on a device whose memory cannot be measured
     peak_by_line: dict[int, int]
     seconds: float
     seconds_spread: float

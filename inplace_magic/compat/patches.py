@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,7 +56,34 @@ def keeping_graphs(passes: int) -> contextlib.AbstractContextManager[None]:
     return wrapped_engine(run)
 
 
-def profiler_events(profile: Any) -> list[tuple[str, int]]:
-    """Each event's name and the bytes that it allocated or freed, in order of time."""
+def one_dropout_mask() -> contextlib.AbstractContextManager[None]:
+    """Makes a dropout draw the same mask out of place as in place.
+
+    On a device, the out-of-place form has a kernel of its own, which draws another from one seed.
+    """
+    functions: Any = torch._VF
+    usual = functions.dropout
+
+    def dropout(tensor: Tensor, p: float, train: bool) -> Tensor:
+        if tensor.is_cpu or tensor.is_nested or not (train and p):
+            return usual(tensor, p, train)
+        return functions.dropout_(tensor.clone(), p, train)
+
+    return patched(functions, "dropout", dropout)
+
+
+class ProfilerEvent(NamedTuple):
+    name: str
+    size: int = 0  # the bytes that it allocated, or less than 0 if it freed them
+    device: str = ""  # the kind that those bytes are on
+
+
+def profiler_events(profile: Any) -> list[ProfilerEvent]:
+    """A profile's events, in order of time."""
     events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
-    return [(e.name(), e.nbytes() if e.name() == "[memory]" else 0) for e in events]
+    return [
+        ProfilerEvent(event.name(), event.nbytes(), event.device_type().name.lower())
+        if event.name() == "[memory]"
+        else ProfilerEvent(event.name())
+        for event in events
+    ]

@@ -142,7 +142,8 @@ def compile_into(folder: str) -> None:
 
 
 def is_compiler(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("torch._inductor.")
+    """Whether it runs Inductor's code, or that of Triton, which eager CUDA ops may call too."""
+    return f"{frame.f_globals.get('__name__')}.".startswith(("torch._inductor.", "triton."))
 
 
 def accelerators_in_use() -> list[str]:
@@ -153,9 +154,16 @@ def accelerators_in_use() -> list[str]:
     kinds = ("cuda", "xpu", "mtia", torch._C._get_privateuse1_backend_name())
     modules = {kind: getattr(torch, kind, None) for kind in kinds}
     found = [kind for kind, module in modules.items() if getattr(module, "is_initialized", bool)()]
-    if sys.platform == "darwin" and torch.backends.mps.is_available():
+    if torch.backends.mps.is_available():
         found.append("mps")
     return found
+
+
+def free_device_caches() -> None:
+    """Give back the device memory that torch keeps unused, which another process cannot have."""
+    for kind in accelerators_in_use():
+        if empty_cache := getattr(torch.get_device_module(kind), "empty_cache", None):
+            empty_cache()
 
 
 def may_have_used_accelerator() -> bool:

@@ -194,8 +194,8 @@ def _measure(chosen: list[Switch], trials: Trials) -> Comparison:
             raise
     profiles = [
         Profile(
-            max(by_line.values(), default=0),
-            by_line,
+            None if by_line is None else max(by_line.values(), default=0),
+            by_line or {},
             statistics.median(times),
             (max(times) - min(times)) / 2,
             len(times),
@@ -203,6 +203,8 @@ def _measure(chosen: list[Switch], trials: Trials) -> Comparison:
         for by_line, times in zip(peaks, zip(*rounds, strict=True), strict=True)
     ]
     remark = f"Times are medians of {len(rounds)} runs on one thread, ± half their range."
+    if None in peaks:
+        remark += " Peak memory was not measured: this device does not report it to the profiler."
     if not chosen:
         return Comparison(f"There is no change to recommend. {remark} {SCOPE}", profiles[0])
     before, after = profiles

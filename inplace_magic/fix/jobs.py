@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..compat.patches import one_dropout_mask
 from ..facts import CallKey
 from ..findings.diagnose import diagnose
 from ..findings.meant import Meant
@@ -41,6 +42,7 @@ def _observe(program: Program, run: Callable[[], object], stop: StopAfter = WHOL
     try:
         with (
             collecting_backwards(results, stop, program.variables),
+            one_dropout_mask(),
             contextlib.redirect_stdout(printed),
         ):
             value = run()
@@ -100,7 +102,7 @@ def with_changes(program: Program, in_place: frozenset[CallKey]) -> Outcome:
     return _observe(program, lambda: _run_with(program, in_place))
 
 
-def peaks(program: Program, in_place: frozenset[CallKey]) -> dict[int, int]:
+def peaks(program: Program, in_place: frozenset[CallKey]) -> dict[int, int] | None:
     return peak_by_line(lambda: _run_with(program, in_place), program.source.filename)
 
 

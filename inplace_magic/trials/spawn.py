@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import multiprocessing
 import os
 import pickle
@@ -16,6 +17,7 @@ from functools import partial
 from typing import IO, Any
 
 from ..compat.distributed import rank_and_world_size
+from ..compat.sealing import free_device_caches
 from ..record.program.user_code import is_users_module
 from .carry import pack, unpack
 from .program import Program, TrialError
@@ -46,6 +48,7 @@ class SpawnRunner:
     def start(self) -> None:
         if self._process is not None:
             return
+        free_device_caches()
         self._answers = queue.SimpleQueue()
         self._process = subprocess.Popen(
             [sys.executable, "-c", _COMMAND, *self._import_path],
@@ -114,6 +117,7 @@ def serve(reading: int, writing: int) -> None:
             request = pickle.load(requests)
             # It must end even if the kernel has died.
             faulthandler.dump_traceback_later(request.seconds + _GRACE_SECONDS, exit=True)
+            gc.collect()  # the last trial's model may still hold the device's memory
             worker.preload(request)
             modules = set(sys.modules)
             worker.run(request, partial(unpack, setup.scratch, worker.seal.refuse), send)

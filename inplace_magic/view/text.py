@@ -223,7 +223,7 @@ def verdict(advice: Advice) -> str:
 
 def cost(profile: Profile) -> str:
     time = f"{profile.seconds * 1000:.1f} ms ± {profile.seconds_spread * 1000:.1f}"
-    return f"peak {size(profile.peak_bytes)}, {time}"
+    return time if profile.peak_bytes is None else f"peak {size(profile.peak_bytes)}, {time}"
 
 
 def _advice(rows: list[Advice], comparison: Comparison | None, main_file: str | None) -> str:

@@ -25,6 +25,7 @@ function chart(profiles: Profile[], selection: Selection): HTMLElement {
     const column = h(".column", h(".bars", ...bars), String(line));
     return clickable(column, () => selection.selectLine({ file: 0, line }));
   });
+  const scale = `Peak tensor memory while each line runs. The top of the chart is ${highest[2]}.`;
   return h(
     ".chart",
     h(
@@ -33,8 +34,8 @@ function chart(profiles: Profile[], selection: Selection): HTMLElement {
         h("span", h(`i.series${index}`), h("b", profile.label), profile.cost),
       ),
     ),
-    h(".remark", `Peak tensor memory while each line runs. The top of the chart is ${highest[2]}.`),
-    h(".columns", ...columns),
+    peaks.length > 0 && h(".remark", scale),
+    peaks.length > 0 && h(".columns", ...columns),
   );
 }
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from inplace_magic.compat.switches import read_switches, set_switches
 from inplace_magic.trials import runner
 from inplace_magic.trials.runner import chosen_runner
 
@@ -113,3 +114,40 @@ def test_auto_forks_only_where_that_is_safe(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, value)
             assert chosen_runner("auto") == "spawn"
+
+
+SWITCHES = """
+    def switches():
+        backends = torch.backends
+        return (
+            backends.cudnn.deterministic, backends.cudnn.benchmark, backends.cuda.flash_sdp_enabled(),
+            backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision,
+            torch.is_deterministic_algorithms_warn_only_enabled(), {older}
+        )
+    torch.backends.cudnn.deterministic = torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    {precision}
+    before = switches()
+"""
+
+
+@pytest.mark.parametrize(
+    ("precision", "older"),
+    [
+        (
+            "torch.set_float32_matmul_precision('medium'); torch.backends.cudnn.allow_tf32 = False",
+            "torch.get_float32_matmul_precision(), backends.cudnn.allow_tf32",
+        ),
+        ("torch.backends.cuda.matmul.fp32_precision = 'tf32'", ""),
+    ],
+)
+def test_each_trial_gets_the_switches_that_choose_kernels(earlier, fixed, precision, older):
+    usual = read_switches()
+    try:
+        earlier(SWITCHES.format(precision=precision, older=older))
+        run = fixed("assert switches() == before", "torch.backends.cudnn.benchmark = False")
+    finally:
+        set_switches(usual)
+    assert best(run).verified, best(run).reason
+    assert read_switches() == usual

@@ -44,6 +44,12 @@ def _bytes_at(address: int, size: int) -> Any:
     return (ctypes.c_char * size).from_address(address) if size else bytearray()
 
 
+def _moved(storage: torch.UntypedStorage, device: str) -> torch.UntypedStorage:
+    """A copy on another device. It goes as a tensor, since a storage's own `to` fails on MPS."""
+    flat = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    return flat.to(device).untyped_storage()
+
+
 def write(holders: list[Any], file: IO[bytes]) -> list[MemoryBlock]:
     pieces = dict(enumerate(map(piece_of, holders)))
     blocks: list[MemoryBlock] = []
@@ -58,7 +64,7 @@ def write(holders: list[Any], file: IO[bytes]) -> list[MemoryBlock]:
         last = block if is_shared else last
     for block in blocks:
         number, piece = next(iter(block.pieces.items()))
-        on_cpu = None if piece.device == "cpu" else holders[number].cpu()
+        on_cpu = None if piece.device == "cpu" else _moved(holders[number], "cpu")
         start = block.start if on_cpu is None else on_cpu.data_ptr()
         _write_through_kernel(file.fileno(), _bytes_at(start, block.end - block.start))
     return blocks
@@ -78,8 +84,7 @@ def read(blocks: list[MemoryBlock], file: Any) -> dict[int, Any]:
         if first.device != "cpu" or first.resizable or not first.size:
             storage = torch.UntypedStorage(first.size, device="cpu")
             file.readinto(_bytes_at(storage.data_ptr(), first.size))
-            is_cpu = first.device == "cpu"
-            holders[number] = storage if is_cpu else storage.to(device=torch.device(first.device))
+            holders[number] = storage if first.device == "cpu" else _moved(storage, first.device)
             continue
         padding = block.start % _ALIGNMENT
         memory = bytearray(padding + block.end - block.start)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import marshal
 import os
@@ -92,6 +93,8 @@ class Pickler(CodePickler):
         kind = type(value)
         if issubclass(kind, ModuleType):
             self.modules.add(value.__name__)
+            if sys.modules.get(value.__name__) is value and kind is not ModuleType:
+                return importlib.import_module, (value.__name__,)  # as `torch.backends.cudnn`
         elif issubclass(kind, type | FunctionType):
             self.modules.add(value.__module__)
         elif kind is Uncopied:

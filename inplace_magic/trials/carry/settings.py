@@ -12,6 +12,7 @@ import torch
 
 from ...compat import carrying
 from ...compat.sealing import accelerators_in_use
+from ...compat.switches import read_switches, set_switches
 
 _SWITCHES: list[tuple[Any, Any]] = [
     (random.getstate, random.setstate),
@@ -26,7 +27,7 @@ def current() -> dict[str, Any]:
     numpy_random = sys.modules.get("numpy.random")
     return {
         "switches": [read() for read, _ in _SWITCHES],
-        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "kernels": read_switches(),
         "device": torch.get_default_device(),
         "accelerators": {kind: _of_accelerator(kind) for kind in accelerators_in_use()},
         "numpy": numpy_random and numpy_random.get_state(),
@@ -52,8 +53,7 @@ def restore(settings: dict[str, Any]) -> None:
     torch.manual_seed(torch.initial_seed())  # of accelerators that only the cell will start
     for (_, write), value in zip(_SWITCHES, settings["switches"], strict=True):
         write(value)
-    if settings["deterministic"] != torch.are_deterministic_algorithms_enabled():
-        torch.use_deterministic_algorithms(settings["deterministic"])
+    set_switches(settings["kernels"])
     torch.set_default_device(None if settings["device"].type == "cpu" else settings["device"])
     for kind, (index, state) in settings["accelerators"].items():
         module = torch.get_device_module(kind)
