@@ -277,13 +277,15 @@ class Fix:
     cell: str
     verified: bool
     reason: str = ""
-    changed: list[str] = field(default_factory=list)  # older tensors that the failed run changed
+    changed: list[str] = field(default_factory=list)  # what must be undone before it is run
     sources: dict[str, str] = field(default_factory=dict)  # whole texts, by cell label or file name
     failed: bool = False  # a trial showed that it is no repair
     # What a verified edit changes on purpose, as its trial measured it.
     differences: list[str] = field(default_factory=list)
+    next_steps: list[str] = field(default_factory=list)  # for `changed`, as `reason` ends with them
     edited: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # each an `EditedSource`
-    applier: Callable[[Fix], str] | None = field(default=None, repr=False, compare=False)
+    # It says what it did. Its flag asks for the change to each cell too.
+    applier: Callable[[Fix, bool], str] | None = field(default=None, repr=False, compare=False)
 
     @property
     def texts(self) -> dict[Source, str]:
@@ -293,15 +295,12 @@ class Fix:
     def apply(self) -> None:
         """Write the edited files, and update the live functions, classes and module flags.
 
-        It prints what it did, and the repaired text of each cell. It raises `RuntimeError`, and
+        It prints what it did, and the change to make in each cell. It raises `RuntimeError`, and
         changes nothing, if a file is read-only or has changed since the run.
         """
         if self.applier is None:
             raise RuntimeError("Only a fix from a trace's findings can be applied.")
-        print(self.applier(self))
-        for source, text in self.texts.items():
-            if source.cell is not None:
-                print(f"\nReplace the text of {source.cell} with:\n\n{text}", end="")
+        print(self.applier(self, True))
 
 
 @dataclass(frozen=True, slots=True)

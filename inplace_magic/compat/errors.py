@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import re
 from enum import Enum, auto
 from typing import NamedTuple
@@ -134,3 +135,21 @@ def is_about_none(error: BaseException | None) -> bool:
 
 def is_about_rejected_parameter(error: BaseException | None) -> bool:
     return isinstance(error, TypeError) and bool(_REJECTED_PARAMETER.search(str(error)))
+
+
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|can't allocate memory|not enough memory|_STATUS_ALLOC_FAILED|std::bad_alloc",
+    re.I,
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error, or one that led to it, is that of an allocator on any device."""
+    while error is not None:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            return True
+        if isinstance(error, RuntimeError):
+            if type(error).__name__ == "OutOfMemoryError" or _OUT_OF_MEMORY.search(str(error)):
+                return True
+        error = error.__context__
+    return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -198,3 +199,9 @@ def backward_hooks(module: torch.nn.Module) -> list[Any]:
     full = attributes.get("_is_full_backward_hook")
     tables = ["_backward_pre_hooks", *(["_backward_hooks"] if full else [])]
     return [hook for table in tables for hook in attributes.get(table, {}).values()]
+
+
+def incoming_elements(node: Any) -> int:
+    """The number of elements in the gradients that a node is handed."""
+    described = [each for each in node._input_metadata if not each.is_nested_tensor]
+    return sum(math.prod(each.shape) for each in described)

@@ -49,6 +49,21 @@ def native_file_functions() -> list[tuple[Any, str, int, bool]]:
     ]
 
 
+def safetensors_functions() -> tuple[Any, Any] | None:
+    """Those with which safetensors writes and opens a path from Rust. None if it is not installed."""
+    try:
+        module = importlib.import_module("safetensors")
+    except ImportError:
+        return None
+    return module.serialize_file, module.safe_open
+
+
+def shell_functions() -> list[tuple[Any, str]]:
+    """The owner and name of those that run a command with no `Popen`, and give only its status."""
+    shell = sys.modules.get("IPython.core.interactiveshell")  # for a notebook's `!command`
+    return [(owner, "system") for owner in (os, shell) if hasattr(owner, "system")]
+
+
 @contextlib.contextmanager
 def announcing_saves(listener: Callable[[Any], None]) -> Iterator[None]:
     """While entered, tell `listener` of each path that `torch.save` is about to write.
@@ -81,14 +96,16 @@ def make_temporary_files_in(folder: Callable[[], str]) -> None:
 
 
 def keep_workers_in(folder: str) -> None:
-    """Make the worker processes that a trial starts be forks.
+    """Make the worker processes that a trial starts be forks on Linux, unless it asks otherwise.
 
     A forked worker keeps the whole seal, and a spawned one would not.
     """
     process: Any = multiprocessing.current_process()
     process._config["tempdir"] = folder  # for their sockets
+    contexts: Any = multiprocessing.context
+    contexts._default_context._actual_context = None  # so that `set_start_method` may be called
     if sys.platform == "linux":
-        multiprocessing.set_start_method("fork", force=True)
+        contexts._default_context._default_context = multiprocessing.get_context("fork")
 
 
 def refuse_calls(names: tuple[tuple[str, str], ...], refuse: Callable[[], NoReturn]) -> None:

@@ -12,10 +12,10 @@ from ..model import Finding, Kind, Location, Severity, Source
 from ..source.edit import Check, Edit
 from ..source.edited import EditedSource
 from ..trials.program import TrialError
-from .jobs import Outcome
+from .jobs import Outcome, identity
 from .later_faults import in_users_text
 from .revision import Texts
-from .runs import Runs, identity
+from .runs import Runs
 from .verdict import Judgement, Standard
 
 MAX_PROPOSALS = 12  # tried for one finding
@@ -92,7 +92,8 @@ class Attempts:
             problem, differences = self._verdict(cures, outcome)
             if problem is not None:
                 return Attempt(cures, problem)
-            return Attempt(cures, _passed(cures, outcome, differences), True, None, differences)
+            reason = f"{_passed(cures, differences)} {self._runs.extent(outcome, texts)}".strip()
+            return Attempt(cures, reason, True, None, differences)
         if _is_own_rebinding(alarm, edit):
             return Attempt(cures, "It moves a name to a new tensor, where a write was meant.")
         return self._with_next(cures, alarm, outcome)
@@ -118,19 +119,18 @@ class Attempts:
         return Attempt(cures, f"Another fault remains: {headline}", next_fault=alarm)
 
     def _verdict(self, cures: list[Cure], outcome: Outcome) -> Judgement:
-        if outcome.error is not None:
-            if self._runs.as_meant({}, _meant(cures)).error == outcome.error:
-                raise TrialError(
-                    f"The fault is gone, but with or without the edit the {self._runs.noun} "
-                    f"goes on to fail with {outcome.error}."
-                )
-            return Judgement(f"The repaired {self._runs.noun} fails with {outcome.error}.")
+        check, meant = _weakest(cures), self._runs.as_meant({}, _meant(cures))
+        if outcome.error is not None and (problem := self._blame_for_error(outcome, meant)):
+            return Judgement(problem)
         if outcome.results.reruns_graph and any(cure.terms.must_cut_graph for cure in cures):
             return Judgement(_HIDES_DETACH)
-        check, meant = _weakest(cures), self._runs.as_meant({}, _meant(cures))
         is_enough = check is Check.NOTHING or (check is Check.FIRST_LOSS and meant.results.losses)
-        if meant.error and not is_enough:
-            raise TrialError(f"There is no run to compare with: it fails with {meant.error}.")
+        if not (is_enough or _end_alike(outcome, meant)):
+            if meant.error:
+                raise TrialError(f"There is no run to compare with: it fails with {meant.error}.")
+            if outcome.results.ending:
+                raise self._runs.refusal(outcome, cures[-1].texts)
+            raise self._runs.refusal(meant, {})
         if not (meant.has_landed or is_enough):
             raise TrialError(
                 "There is no run to compare with: the write could not be made to land."
@@ -143,23 +143,43 @@ class Attempts:
                     return Judgement(difference)
         return verdict
 
+    def _blame_for_error(self, outcome: Outcome, meant: Outcome) -> str | None:
+        """Why an error makes an edit no repair. None if it only ends the window."""
+        noun, is_past_fault = (
+            self._runs.noun,
+            self._runs.stop.is_past_fault(outcome.results.completed),
+        )
+        if meant.error == outcome.error:
+            if is_past_fault:
+                return None
+            raise TrialError(
+                f"The fault is gone, but with or without the edit the {noun} goes on to fail with "
+                f"{outcome.error}."
+            )
+        if is_past_fault and meant.error and meant.results.completed < outcome.results.completed:
+            raise TrialError(
+                f"The fault is gone, but the {noun} later fails with {outcome.error}. Could not "
+                "tell whether the edit is the cause."
+            )
+        return f"The repaired {noun} fails with {outcome.error}."
+
     def _own_difference(self, cures: list[Cure]) -> str | None:
         """What the last edit alone changes in the run as meant, and should not."""
         last, before = cures[-1], cures[-2].texts if len(cures) > 1 else {}
         if last.check is Check.NOTHING:
             return None
         was, now = (self._runs.as_meant(texts, _meant([last])) for texts in (before, last.texts))
-        return self._compared(before, [last], now).problem if was.error == now.error else None
+        return self._compared(before, [last], now).problem if _end_alike(was, now) else None
 
     def _compared(self, before: Texts, cures: list[Cure], outcome: Outcome) -> Judgement:
         edits, terms = [cure.edit for cure in cures], [cure.terms for cure in cures]
-        was_cut_short = outcome.results.was_cut_short
+        ended_early = outcome.results.was_cut_short or outcome.results.has_failed
         # In the middle of an iteration, a moved line has run on one side only.
-        is_half_moved = was_cut_short and any(edit.moves_lines for edit in edits)
+        is_half_moved = ended_early and any(edit.moves_lines for edit in edits)
         standard = Standard(
             _weakest(cures),
             spared={name for cure in cures for name in cure.terms.spared | cure.edit.spares},
-            printed=any(edit.rebinds_local for edit in edits) and not was_cut_short,
+            printed=any(edit.rebinds_local for edit in edits),
             variables=any(each.compares_variables for each in terms),
             training=all(each.keeps_training for each in terms),
             is_in_step=not is_half_moved,
@@ -171,7 +191,15 @@ def _weakest(cures: list[Cure]) -> Check:
     return max((cure.check for cure in cures), key=lambda check: check.value)
 
 
-def _passed(cures: list[Cure], outcome: Outcome, differences: tuple[str, ...]) -> str:
+def _end_alike(one: Outcome, other: Outcome) -> bool:
+    """Whether two runs end with the same error, at an effect after the same pass, or with neither."""
+    if one.error or other.error:
+        return one.error == other.error
+    passes = [run.results.ending and run.results.passes for run in (one, other)]
+    return passes[0] == passes[1]
+
+
+def _passed(cures: list[Cure], differences: tuple[str, ...]) -> str:
     """The reason of a verified repair: what its trial showed to be as meant."""
     meant = (
         "the write lands where it was aimed"
@@ -179,10 +207,7 @@ def _passed(cures: list[Cure], outcome: Outcome, differences: tuple[str, ...]) -
         else "nothing saved was overwritten"
     )
     check = _weakest(cures) if differences else Check.EVERYTHING
-    passed = _PASSED[check].format(meant=meant)
-    if outcome.results.was_cut_short:
-        passed += f" Its trial went past the fault, to backward pass {outcome.results.passes:,}."
-    return passed.strip()
+    return _PASSED[check].format(meant=meant)
 
 
 def _meant(cures: list[Cure]) -> Meant:

@@ -14,13 +14,13 @@ from ..source.edit import Edit
 from ..trials.program import TrialError
 from ..trials.runner import Trials
 from .attempts import Attempt, Attempts, Cure, edits_for, extended
+from .jobs import identity
 from .later_faults import in_users_text
-from .runs import Runs, identity
+from .runs import Runs
 
 MAX_VERIFIED = 3
 MAX_UNVERIFIED = 2
 MAX_LISTED = 5  # of the edits that came to nothing
-PATIENCE_SECONDS = 20  # of trials, after which one verified repair is enough
 
 
 def add_fixes(report: Report, main: Source, trials: Trials, limits: Limits) -> None:
@@ -51,12 +51,12 @@ class _Verified:
     def __init__(self) -> None:
         self.by_diff: dict[str, tuple[Fix, Edit]] = {}
 
-    def wants(self, edit: Edit, is_late: bool) -> bool:
+    def wants(self, edit: Edit, is_costly: bool) -> bool:
         """Whether an edit is still worth a trial."""
         found = self.by_diff.values()
         if edit.is_last_resort:
             return all(_is_doubtful(*pair) for pair in found)
-        if found and is_late:
+        if is_costly and not all(_is_doubtful(*pair) for pair in found):
             return False
         return len(found) < MAX_VERIFIED or all(edit.meaning != e.meaning for _, e in found)
 
@@ -77,7 +77,6 @@ class _Search:
     def __init__(self, report: Report, main: Source, trials: Trials, limits: Limits) -> None:
         self._report = report
         self._main = main
-        self._trials = trials
         raised = any(finding.raised for finding in report.alarms) and report.recording.ended_by
         self._runs = Runs(trials, limits, "cell" if main.cell else "script", bool(raised))
         self._attempts = Attempts(self._runs, report.ignored, main.filename)
@@ -89,7 +88,7 @@ class _Search:
         failed: dict[str, Fix] = {}
         tried: dict[str, str] = {}  # why each edit came to nothing
         for edit in edits_for(finding, self._report.recording.sources):
-            if verified.wants(edit, is_late=self._trials.spent > PATIENCE_SECONDS):
+            if verified.wants(edit, self._runs.is_costly):
                 fix = self._try(finding, edit)
                 tried.setdefault(edit.description, fix.reason)
                 if fix.verified:

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import io
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
+from ..compat.errors import is_out_of_memory
 from ..compat.patches import one_dropout_mask
 from ..facts import CallKey
 from ..findings.diagnose import diagnose
 from ..findings.meant import Meant
 from ..model import Finding, Source
 from ..record.limits import Limits
-from ..recorder import new_recorder
+from ..recorder import Recorder, new_recorder
 from ..trials.in_place import InPlaceMode
 from ..trials.peaks import peak_by_line, wait_for_accelerators
-from ..trials.program import Program, headline
+from ..trials.program import Program, TrialError, headline
 from ..trials.reference import as_reference
-from ..trials.results import Results, collect_printed, collect_variables, collecting_backwards
-from ..trials.seal import RefusedError, refusal_in
+from ..trials.results import Printed, Results, collect_variables, without_incidentals
+from ..trials.seal import RefusedError, at_failing_line, refusal_in
 from ..trials.stop_after import WHOLE_RUN, StopAfter, StopReached
+from ..trials.window import Window
 from .revision import Texts, revised
 
 
 @dataclass
 class Outcome:
-    results: Results = field(default_factory=Results)
+    results: Results
     error: str | None = None
     findings: list[Finding] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)
@@ -36,38 +37,82 @@ class Outcome:
     has_landed: bool = True  # in a run as meant: each write that was to be let through has run
 
 
-def _observe(program: Program, run: Callable[[], object], stop: StopAfter = WHOLE_RUN) -> Outcome:
-    outcome, value, printed = Outcome(), None, io.TextIOWrapper(io.BytesIO(), "utf-8", "replace")
-    results = outcome.results
+Identity = tuple[object, ...]
+
+
+def identity(finding: Finding) -> Identity:
+    """What to know a finding again by: the text of its line, since an edit shifts the numbers."""
+    return finding.kind, finding.severity, finding.write and finding.write.source
+
+
+def observe(
+    program: Program,
+    run: Callable[[], object],
+    stop: StopAfter = WHOLE_RUN,
+    is_enough: Callable[[], bool] = bool,
+) -> Outcome:
+    """What a run computes up to its stop, or until it `is_enough`, and how it ends."""
+    window, printed = Window(stop, program.variables, is_enough), Printed()
+    outcome = Outcome(results := window.results)
     try:
-        with (
-            collecting_backwards(results, stop, program.variables),
-            one_dropout_mask(),
-            contextlib.redirect_stdout(printed),
-        ):
+        with window.open(), one_dropout_mask(), contextlib.redirect_stdout(printed):
             value = run()
     except StopReached:
         pass
     except Exception as error:
-        if refusal := refusal_in(error):
-            raise RefusedError(refusal) from error
-        outcome.error = None if results.was_cut_short else headline(error)
-    results.has_failed = outcome.error is not None
-    if not results.was_cut_short:
-        collect_variables(results, program.variables, value)
-    printed.seek(0)
-    collect_printed(results, printed.read())
+        if not results.was_cut_short:
+            _note_error(outcome, window, error)
+    else:
+        if not results.was_cut_short:
+            collect_variables(results, program.variables, value)
+    results.printed = printed.checksum()
     return outcome
+
+
+def _note_error(outcome: Outcome, window: Window, error: Exception) -> None:
+    """Note the error that ended a run. One that says nothing of the program is raised."""
+    if is_out_of_memory(error):
+        raise error
+    results = outcome.results
+    if refusal := refusal_in(error):
+        if not window.can_end_at_an_effect():
+            raise RefusedError(refusal) from error
+        results.was_cut_short, results.ending = True, refusal
+    else:
+        outcome.error, results.has_failed = without_incidentals(headline(error)), True
+        results.ending = at_failing_line(f"fails with {headline(error)}", error)
+    window.collect_at(error)
 
 
 def as_meant(program: Program, texts: Texts, stop: StopAfter, meant: Meant) -> Outcome:
     with revised(program, texts) as revision, as_reference(meant) as landings:
-        outcome = _observe(program, revision.program.run, stop)
+        outcome = observe(program, revision.program.run, stop)
     outcome.has_landed = not landings.unmet
     return outcome
 
 
-def watched(program: Program, texts: Texts, stop: StopAfter, limits: Limits) -> Outcome:
+class _Showing:
+    """Tells whether a run has shown some findings yet."""
+
+    def __init__(self, recorder: Recorder, wanted: Set[Identity]) -> None:
+        self._recorder = recorder
+        self._wanted = wanted
+        self._count = 0  # of the evidence when it was last diagnosed
+
+    def __call__(self) -> bool:
+        recording = self._recorder.so_far()
+        is_new, self._count = len(recording.evidence) != self._count, len(recording.evidence)
+        return is_new and self._wanted <= set(map(identity, diagnose(recording)))
+
+
+def watched(
+    program: Program,
+    texts: Texts,
+    stop: StopAfter,
+    limits: Limits,
+    until: Set[Identity] = frozenset(),
+) -> Outcome:
+    """A watched run. It also ends once it has shown the findings in `until`, if there are any."""
     with revised(program, texts) as revision:
         recorder = new_recorder(limits, sources=revision.sources)
 
@@ -81,12 +126,13 @@ def watched(program: Program, texts: Texts, stop: StopAfter, limits: Limits) -> 
             recorder.stop(None)
             return value
 
-        outcome = _observe(program, run, stop)
+        outcome = observe(program, run, stop, _Showing(recorder, until) if until else bool)
     recording = recorder.recording
     outcome.findings, outcome.sources = diagnose(recording), recording.sources
     outcome.out_of_reach = revision.out_of_reach
     if recording.faults:
-        outcome.error = "a fault of inplace_magic's own"
+        cause = recording.faults[0].strip().splitlines()[-1]
+        raise TrialError(f"A trial met a fault of inplace_magic's own: {cause}")
     return outcome
 
 
@@ -99,7 +145,7 @@ def _run_with(program: Program, in_place: frozenset[CallKey]) -> object:
 
 
 def with_changes(program: Program, in_place: frozenset[CallKey]) -> Outcome:
-    return _observe(program, lambda: _run_with(program, in_place))
+    return observe(program, lambda: _run_with(program, in_place))
 
 
 def peaks(program: Program, in_place: frozenset[CallKey]) -> dict[int, int] | None:

@@ -1,8 +1,7 @@
-"""The trials of one `--fix`. None is run twice, and all end at the same point of a long loop."""
+"""The trials of one `--fix`. None is run twice, and all end at the same backward pass."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,21 +10,13 @@ from ..model import Finding
 from ..record.limits import Limits
 from ..trials.program import TrialError
 from ..trials.runner import Trials
-from ..trials.stop_after import StopAfter
+from ..trials.stop_after import MAX_WORK, MIN_PASSES, WHOLE_RUN, StopAfter
 from . import jobs
-from .jobs import Outcome
+from .jobs import Identity, Outcome, identity
 from .revision import Texts
 from .verdict import Reference
 
-SHARE_OF_TIME = 1 / 20  # of `trial_seconds`, after which a trial that is past the fault may end
-MAX_SECONDS = 10
-PASSES_AFTER_FAULT = 3
-_LONGER = 4  # times, when a silent fault has not shown yet
-
-
-def identity(finding: Finding) -> tuple[object, ...]:
-    """What to know a finding again by: the text of its line, since an edit shifts the numbers."""
-    return finding.kind, finding.severity, finding.write and finding.write.source
+_LONGER = 4  # times as many passes, when a fault that does not raise has not shown yet
 
 
 class Runs:
@@ -34,9 +25,9 @@ class Runs:
         self.noun = noun
         self._trials = trials
         self._limits = limits
-        self._seconds = min(trials.seconds * SHARE_OF_TIME, MAX_SECONDS)
         self._raised = raised
-        self._stop = StopAfter()
+        self.stop = WHOLE_RUN
+        self.is_costly = False  # one verified repair is then enough
         self._as_written: Outcome | TrialError | None = None
         self._outcomes: dict[tuple[Any, ...], Outcome | TrialError] = {}
         self._references: dict[tuple[Any, ...], Reference] = {}
@@ -53,24 +44,41 @@ class Runs:
         if isinstance(outcome, TrialError):
             raise outcome
         if not wanted <= set(map(identity, outcome.findings)):
+            if outcome.results.ending and not outcome.error:
+                raise self.refusal(outcome, {})
             ending = f" There it fails with {outcome.error}." if outcome.error else ""
             raise TrialError(
                 f"Could not tell: the unrepaired {self.noun} does not show this fault in a "
                 f"trial.{ending}"
             )
 
-    def _run_until_shown(self, wanted: set[tuple[object, ...]]) -> Outcome:
-        label, seconds = f"the {self.noun} as written", math.inf if self._raised else self._seconds
+    def _run_until_shown(self, wanted: set[Identity]) -> Outcome:
+        """The run as written, up to its faults. Some show only once a run is ended."""
+        label = f"the {self.noun} as written"
+        stop, until = (WHOLE_RUN, set()) if self._raised else (StopAfter(_LONGER), wanted)
         while True:
-            outcome = self._trials.run(label, jobs.watched, {}, StopAfter(1, seconds), self._limits)
-            if not _may_yet_show(outcome, wanted):
+            outcome = self._trials.run(label, jobs.watched, {}, stop, self._limits, until)
+            if outcome.results.passes < stop.passes or not _may_yet_show(outcome, wanted):
                 break
-            seconds *= _LONGER
-        fault = outcome.results.passes
-        self._stop = StopAfter(fault + PASSES_AFTER_FAULT, self._seconds, fault)
+            stop = StopAfter(stop.passes * _LONGER)
+        self.stop = StopAfter.window(outcome.results.passes)
         self._outcomes.clear()  # they may have ended before this fault
         self._references.clear()
         return outcome
+
+    def refusal(self, outcome: Outcome, texts: Texts) -> TrialError:
+        """The error for a run that was ended by an effect, too early to tell anything."""
+        assert outcome.results.ending is not None
+        return TrialError(self._trials.explain(outcome.results.ending, texts))
+
+    def extent(self, outcome: Outcome, texts: Texts) -> str:
+        """A sentence on where a trial ended. Empty if that was the program's own end."""
+        results = outcome.results
+        reached = f"Its trial went past the fault, to backward pass {results.completed:,}."
+        if results.ending is None:
+            return reached if results.was_cut_short else ""
+        clause = self._trials.in_words(results.ending, texts)
+        return f"{reached} It ended there, since with or without the edit {clause}."
 
     def watched(self, label: str, texts: Texts) -> Outcome:
         return self._once(label, jobs.watched, texts, self._limits)
@@ -83,6 +91,7 @@ class Runs:
         reference = Reference(
             self.as_meant(texts, meant).results,
             lambda: self._run(label, jobs.as_meant, texts, meant).results,
+            self.stop.fault or 0,
         )
         return self._references.setdefault((frozenset(texts.items()), meant), reference)
 
@@ -98,15 +107,21 @@ class Runs:
         return outcome
 
     def _run(self, label: str, job: Callable[..., Outcome], texts: Texts, last: Any) -> Outcome:
-        """The first run that does not fail settles where the others end."""
-        stop = self._stop
+        """A run up to the window's end. The first to get there settles it for the others."""
+        stop = self.stop
         outcome = self._trials.run(label, job, texts, stop, last, edited=texts)
-        if outcome.results.was_cut_short:
-            self._stop = StopAfter(outcome.results.passes, 0, stop.fault)
-        elif outcome.error is None and stop.seconds:
-            self._stop = StopAfter(0, math.inf, stop.fault)
+        results = outcome.results
+        if results.was_cut_short and results.ending is None:
+            self.stop = StopAfter(results.passes, fault=stop.fault)
+        else:  # another run's graphs may be a little larger, and it must still get as far
+            self.stop = stop._replace(at_least=max(stop.at_least, results.passes + 1))
+        before_fault = stop.fault or 0
+        work_of_a_pass = results.work / max(results.passes - before_fault, MIN_PASSES)
+        self.is_costly |= results.work + before_fault * work_of_a_pass >= MAX_WORK
         return outcome
 
 
-def _may_yet_show(outcome: Outcome, wanted: set[tuple[object, ...]]) -> bool:
-    return outcome.results.was_cut_short and not wanted <= set(map(identity, outcome.findings))
+def _may_yet_show(outcome: Outcome, wanted: set[Identity]) -> bool:
+    results = outcome.results
+    could_go_on = results.was_cut_short and results.ending is None
+    return could_go_on and not wanted <= set(map(identity, outcome.findings))

@@ -14,8 +14,7 @@ from ..trials.seal import not_covered
 from .advise import add_advice
 from .apply.applying import allow_applying
 from .fixes import add_fixes
-
-MAX_NAMED = 4
+from .next_step import add_next_step
 
 
 class Repairs:
@@ -55,7 +54,9 @@ class Repairs:
         try:
             if fix:
                 add_fixes(report, source, trials, self._limits)
-                self._name_what_changed(report)
+                trials.restart_clock()
+                fixes = {id(fix): fix for finding in report.findings for fix in finding.fixes}
+                add_next_step(list(fixes.values()), self._program, self._changes, trials)
             if advise:
                 trials.restart_clock()
                 add_advice(report, trials)
@@ -67,33 +68,3 @@ class Repairs:
 
     def close(self) -> None:
         self._trials.close()
-
-    def _name_what_changed(self, report: Report) -> None:
-        """Warn in each fix of the older tensors that this run has changed.
-
-        A repair is verified on the state before the cell, and will be run on the state after.
-        """
-        fixes = {id(fix): fix for finding in report.findings for fix in finding.fixes}
-        changed = self._changes.found() if fixes else {}
-        if changed:
-            cells = map(self._program.cell_that_made, dict.fromkeys(changed.values()))
-            warning = _warning(list(changed), list(dict.fromkeys(cells)))
-            for fix in fixes.values():
-                fix.changed = list(changed)
-                fix.reason = f"{fix.reason} {warning}"
-
-
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
-
-
-def _warning(names: list[str], cells: list[str | None]) -> str:
-    named = [f"`{name}`" for name in names[:MAX_NAMED]]
-    if len(names) > MAX_NAMED:
-        named.append(f"{len(names) - MAX_NAMED} more")
-    them = "it" if len(names) == 1 else "them"
-    labels = sorted(filter(None, cells), key=lambda label: (len(label), label))
-    rerun = _listed(labels) if all(cells) else f"the code that made {them}"
-    only_gradients = all(name.endswith(".grad") for name in names)
-    cure = f"set {them} to `None`, or rerun {rerun}" if only_gradients else f"rerun {rerun}"
-    return f"This run has already changed {_listed(named)}. Before you run the repair, {cure}."

@@ -6,7 +6,6 @@ Making the error vanish is not enough.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Set
-from enum import Enum, auto
 from typing import NamedTuple
 
 from ..findings.wording import listed
@@ -14,20 +13,13 @@ from ..source.edit import Check
 from ..trials.program import TrialError
 from ..trials.results import Results
 from ..trials.sketch import Sketch
+from ..trials.stop_after import MIN_PASSES
+from .differences import Differences, Part, ends_like
 
 _NOTHING_TO_COMPARE = (
     "As written it stops at an error, so what follows that is new, and could not be compared."
 )
 _TOO_NOISY = "It may change the gradients. Two runs of the same code differ there too."
-
-
-class Part(Enum):
-    """What can differ between two runs, besides a variable."""
-
-    FIRST_LOSS = auto()
-    LOSSES = auto()
-    GRADIENTS = auto()
-    PRINTED = auto()
 
 
 _PROBLEMS: dict[Part | str, str] = {
@@ -54,76 +46,40 @@ class Judgement(NamedTuple):
     differences: tuple[str, ...] = ()
 
 
-def _all_among(wanted: list[Sketch], found: list[Sketch]) -> bool:
-    """An edit can change the order in which backward meets the leaves."""
-    remaining = list(found)
-    for item in wanted:
-        match = next((other for other in remaining if item.matches(other)), None)
-        if match is None:
-            return False
-        remaining.remove(match)
-    return True
-
-
-def _rounds_that_differ(
-    meant: dict[int, list[Sketch]], actual: dict[int, list[Sketch]], is_whole: bool
-) -> list[int]:
-    """The rounds that differ, in order. Unless `meant` is whole, only its own count."""
-    rounds = meant.keys() | actual.keys() if is_whole else meant.keys()
-    shared = meant.keys() & actual.keys()
-    return sorted(n for n in rounds if n not in shared or not _all_among(meant[n], actual[n]))
-
-
-def _differing(meant: Results, actual: Results) -> list[Part | str]:
-    """The parts and the variables in which two runs differ, the most telling first."""
-    is_whole = not meant.has_failed
-    losses = _rounds_that_differ(meant.losses, actual.losses, is_whole)
-    found: list[Part | str] = []
-    if meant.losses and min(meant.losses) in losses:
-        found.append(Part.FIRST_LOSS)
-    if losses:
-        found.append(Part.LOSSES)
-    if _rounds_that_differ(meant.gradients, actual.gradients, is_whole):
-        found.append(Part.GRADIENTS)
-    if is_whole or actual.has_failed:
-        for name, wanted in meant.variables.items():
-            if name not in actual.variables or not wanted.matches(actual.variables[name]):
-                found.append(name)
-        if meant.printed != actual.printed:
-            found.append(Part.PRINTED)
-    return found
-
-
 class Reference:
     """A run to compare with. What differs between two runs of it is no evidence."""
 
-    def __init__(self, results: Results, run_again: Callable[[], Results]) -> None:
+    def __init__(self, results: Results, run_again: Callable[[], Results], fault: int = 0) -> None:
         self._results = results
         self._run_again = run_again
-        self._noise: set[Part | str] = set()
+        self._differences = Differences(results, fault + MIN_PASSES)
         self._confirmed: set[Part | str] = set()
 
     def verdict(self, actual: Results, standard: Standard) -> Judgement:
         """How a trial stands to this run. Raises `TrialError` if this run varies too much."""
         if standard.training and (starved := actual.training.starves(self._results.training)):
             return Judgement(f"It leaves {listed(starved)} with no gradient.")
-        found = _differing(self._results, actual)
-        if not standard.is_in_step:
-            found = [part for part in found if isinstance(part, Part) and part is not Part.PRINTED]
-        found.sort(key=lambda part: not self._must_agree(part, standard))
+        found = self._differing(actual, standard)
         if found and found[0] not in self._confirmed:
             self._confirmed.add(found[0])
             # After `actual`, so that a date moves here too.
-            self._noise.update(_differing(self._results, self._run_again()))
-        found = [part for part in found if part not in self._noise]
+            self._differences.add_repeat(self._run_again())
+            found = self._differing(actual, standard)
         if found and self._must_agree(first := found[0], standard):
             return Judgement(_PROBLEMS.get(first, f"It leaves other values in `{first}`."))
         for part, what in ((Part.GRADIENTS, "gradients"), (Part.FIRST_LOSS, "loss")):
-            if part in self._noise and self._must_agree(part, standard):
+            if self._differences.is_too_noisy(part) and self._must_agree(part, standard):
                 raise TrialError(
                     f"Could not tell: two runs of the same code differ in their {what}."
                 )
         return Judgement(None, tuple(self._sentences(found, actual)))
+
+    def _differing(self, actual: Results, standard: Standard) -> list[Part | str]:
+        """What differs, with that first which must not."""
+        found = self._differences.differing(actual)
+        if not standard.is_in_step:
+            found = [part for part in found if isinstance(part, Part) and part is not Part.PRINTED]
+        return sorted(found, key=lambda part: not self._must_agree(part, standard))
 
     def _must_agree(self, part: Part | str, standard: Standard) -> bool:
         check, meant = standard.check, self._results
@@ -141,12 +97,9 @@ class Reference:
     def _rounds(self, found: list[Part | str], actual: Results) -> Iterator[str]:
         """Sentences on the rounds in which a trial's losses and gradients differ."""
         meant, when = self._results, {}
-        for part, wanted, computed in (
-            (Part.LOSSES, meant.losses, actual.losses),
-            (Part.GRADIENTS, meant.gradients, actual.gradients),
-        ):
+        for part, wanted in ((Part.LOSSES, meant.losses), (Part.GRADIENTS, meant.gradients)):
             if part in found:
-                rounds = _rounds_that_differ(wanted, computed, not meant.has_failed)
+                rounds = self._differences.rounds_that_differ(part, actual)
                 when[part] = _when(rounds, sorted(wanted), actual.passes)
         losses, gradients = when.get(Part.LOSSES), when.get(Part.GRADIENTS)
         if losses is not None and losses == gradients:
@@ -156,7 +109,7 @@ class Reference:
             yield f"The loss differs{losses}."
         if gradients is not None:
             yield f"The gradients differ{gradients}."
-        elif Part.GRADIENTS in self._noise:
+        elif self._differences.is_too_noisy(Part.GRADIENTS):
             yield _TOO_NOISY
 
     def _sentences(self, found: list[Part | str], actual: Results) -> list[str]:
@@ -164,15 +117,16 @@ class Reference:
         meant, sentences = self._results, list(self._rounds(found, actual))
         if names := actual.training.starves(meant.training):
             sentences.append(f"No gradient reaches {listed(names)} any more.")
-        if not meant.has_failed and (names := meant.training.starves(actual.training)):
+        is_whole = ends_like(meant, actual)
+        if is_whole and (names := meant.training.starves(actual.training)):
             sentences.append(f"A gradient now reaches {listed(names)}.")
         if names := sorted((part for part in found if isinstance(part, str)), key=_plainest):
             sentences.append(f"{listed(names)} {'end' if names[1:] else 'ends'} with other values.")
-        if not meant.has_failed:
+        if is_whole:
             sentences += _histories(meant.variables, actual.variables)
         if Part.PRINTED in found:
             sentences.append(_PROBLEMS[Part.PRINTED])
-        if meant.has_failed and not sentences:
+        if not (is_whole or sentences):
             sentences.append(_NOTHING_TO_COMPARE)
         return sentences
 

@@ -13,6 +13,7 @@ from ..model import Source
 from ..source.cell_text import split_header
 from ..source.cells import Cell, compile_cell
 from ..source.uses import uses_of
+from ..trials.program import EarlierCell
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class CellProgram:
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_an_empty_shell, (self.cell, self.other_cells)
 
-    def cell_that_made(self, name: str) -> str | None:
-        """The label of the last earlier cell that binds a name without reading it."""
+    def cell_that_made(self, name: str) -> EarlierCell | None:
+        """The last earlier cell that binds a name without reading it."""
         history = self.shell.history_manager.input_hist_raw
         # A reset empties the history and not the count, so cells are counted from the end.
         body = "\n".join(self.source.lines[self.cell.header_lines :]).strip()
@@ -54,8 +55,9 @@ class CellProgram:
         earlier = history[:-1] if is_stored else history
         for back, text in enumerate(reversed(earlier), start=1):
             if name in text:
-                if name in uses_of(Source("", None, tuple(text.split("\n")))).bound_first:
-                    return f"In[{self.cell.number - back}]"
+                made = uses_of(Source("", None, tuple(text.split("\n")))).bound_first
+                if name in made:
+                    return EarlierCell(f"In[{self.cell.number - back}]", made)
         return None
 
 

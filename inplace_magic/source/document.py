@@ -299,10 +299,9 @@ class Document:
         """The replacement that adds `import torch` to a file without it. A cell may have it already."""
         if self.source.cell is not None or self.torch_name() in self.imported:
             return ()
-        for statement in self.tree.body:
-            if isinstance(statement, ast.Import | ast.ImportFrom):
-                if getattr(statement, "module", None) != "__future__":
-                    return (self.insert_before(statement, "import torch"),)
+        for statement in self.tree.body[ast.get_docstring(self.tree) is not None :]:
+            if getattr(statement, "module", None) != "__future__":
+                return (self.insert_before(statement, "import torch"),)
         return ()
 
 

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+import re
+from typing import Any, NamedTuple, Protocol
 
 from ..model import Source
+
+MAX_TEXT = 160
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class EarlierCell(NamedTuple):
+    label: str
+    names: set[str]  # that it makes
 
 
 class Program(Protocol):
@@ -29,8 +38,8 @@ class Program(Protocol):
     def fall_silent(self) -> None:
         """In a trial's process, cut whatever leads to the user's screen other than a stream."""
 
-    def cell_that_made(self, name: str) -> str | None:
-        """The label of the earlier cell to rerun, to have a variable anew."""
+    def cell_that_made(self, name: str) -> EarlierCell | None:
+        """The cell to rerun, to have a variable anew."""
 
 
 class TrialError(Exception):
@@ -38,5 +47,6 @@ class TrialError(Exception):
 
 
 def headline(error: BaseException) -> str:
-    text = str(error).partition("\n")[0]
-    return f"{type(error).__name__}: {text[:120]}{'…' * (len(text) > 120)}".rstrip(".: ")
+    """An error in one line of plain text. torch colours some of its messages."""
+    text = _COLOUR.sub("", str(error).partition("\n")[0])
+    return f"{type(error).__name__}: {text[:MAX_TEXT]}{'…' * (len(text) > MAX_TEXT)}".rstrip(".: ")

@@ -26,7 +26,7 @@ from ..record.state.memory import memory_of, overlaps_itself
 from ..record.state.ops import Args, Kwargs, describe, substitute, tensors_in
 from .captured import keeping_captured
 from .landing import Landings
-from .stop_after import COMPARED_PASSES
+from .stop_after import FIRST_PASSES
 
 _CAN_BE_LET_THROUGH = (
     RefusalReason.LEAF,
@@ -133,7 +133,7 @@ def as_reference(meant: Meant) -> Iterator[Landings]:
         if meant.keep_captured:
             stack.enter_context(keeping_captured())
         if meant.keep_graphs:  # not for long, since each round would take longer than the last
-            stack.enter_context(keeping_graphs(COMPARED_PASSES))
+            stack.enter_context(keeping_graphs(FIRST_PASSES))
         with landings.in_state_dicts(), modes():
             yield landings
 

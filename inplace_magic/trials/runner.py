@@ -6,7 +6,7 @@ import linecache
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from os.path import realpath
 from typing import Any, TypeVar
 
@@ -83,6 +83,10 @@ class Trials:
             if name not in self._modules and is_library_module(module):
                 self._libraries.append(name)
 
+    def files_before(self) -> dict[str, str | None]:
+        """For each path that the user's run has changed, its earlier copy, or None if it is new."""
+        return {} if self._journal is None else self._journal.snapshot.changed()
+
     def restart_clock(self) -> None:
         self.spent = 0.0
 
@@ -111,10 +115,12 @@ class Trials:
         job: Callable[..., T],
         *args: Any,
         edited: Mapping[Source, EditedSource] | None = None,
+        as_now: Collection[str] = (),
     ) -> T:
         """`job(program, *args)` in a fresh copy of the state before the cell.
 
-        `edited` are the texts that the job runs in the place of the user's.
+        `edited` are the texts that the job runs in the place of the user's. It sees the paths in
+        `as_now` as the user's run has left them.
         """
         if self._runner is None or self._journal is None:
             raise TrialError(self._refusal)
@@ -128,7 +134,8 @@ class Trials:
             self._progress(f"Trial {self.count}: {label}")
             self._runner.start()
             started = time.monotonic()
-            request = Request(job, args, self._libraries, self._journal.snapshot, left)
+            files = self._journal.snapshot.except_for(as_now)
+            request = Request(job, args, self._libraries, files, left, self.count)
             answer = self._runner.run(request)
         except KeyboardInterrupt:
             self.interrupt()
@@ -142,15 +149,20 @@ class Trials:
             self.spent = self.seconds
             raise TrialError(too_slow)
         if answer.problem is not None:
-            raise TrialError(self._explain(answer.problem, edited or {}))
+            raise TrialError(self.explain(answer.problem, edited or {}))
         return answer.value
 
-    def _explain(self, problem: str | RefusedEffect, edited: Mapping[Source, EditedSource]) -> str:
+    def explain(self, problem: str | RefusedEffect, edited: Mapping[Source, EditedSource]) -> str:
+        """Why a trial of these texts gave no answer."""
         if isinstance(problem, str):
             return problem
-        what, filename, lineno = problem
+        return f"The {self._noun} cannot run in a trial: {self.in_words(problem, edited)}."
+
+    def in_words(self, effect: RefusedEffect, edited: Mapping[Source, EditedSource]) -> str:
+        """A clause on an effect, with its line as the user's own text has it."""
+        what, filename, lineno = effect
         if filename is None:
-            return f"The {self._noun} cannot run in a trial: it {what}."
+            return f"it {what}"
         source = next((source for source in edited if source.filename == filename), None)
         if source is not None:
             lineno = line_as_run(edited[source].origins, lineno)
@@ -159,7 +171,7 @@ class Trials:
             source = self._sources.get(filename) or Source(filename, None, tuple(lines))
             lineno = source.editor_line(lineno)
         if not 0 < lineno <= len(source.lines):
-            return f"The {self._noun} cannot run in a trial: line {lineno} of {source.file_label} {what}."
+            return f"line {lineno} of {source.file_label} {what}"
         code = source.lines[lineno - 1].strip()
         where = f"line {lineno} of {source.file_label} (`{code[:60]}{'…' * (len(code) > 60)}`)"
-        return f"The {self._noun} cannot run in a trial: {where} {what}."
+        return f"{where} {what}"

@@ -30,11 +30,22 @@ class Sketch:
     extremes: tuple[float, ...] = ()  # those that `numbers` leaves out, on a logarithmic scale
 
     def matches(self, other: Sketch) -> bool:
+        return self._is_alike(other) and _are_close(self.numbers, other.numbers, self.tolerance)
+
+    def norm(self) -> float:
+        return math.hypot(*self.numbers)
+
+    def distance(self, other: Sketch) -> float:
+        """The norm of their difference. Infinite if they differ in more than their usual numbers."""
+        if not self._is_alike(other) or len(self.numbers) != len(other.numbers):
+            return math.inf
+        return math.dist(self.numbers, other.numbers)
+
+    def _is_alike(self, other: Sketch) -> bool:
         if (self.shape, self.dtype, self.checksum) != (other.shape, other.dtype, other.checksum):
             return False
         # The logarithm of an extreme is over 20, so this is about as strict as for the others.
-        are_extremes_close = _are_close(self.extremes, other.extremes, self.tolerance / 20)
-        return are_extremes_close and _are_close(self.numbers, other.numbers, self.tolerance)
+        return _are_close(self.extremes, other.extremes, self.tolerance / 20)
 
 
 def _are_close(ones: tuple[float, ...], others: tuple[float, ...], tolerance: float) -> bool:

@@ -1,24 +1,41 @@
-"""How far a trial runs. A long loop need not go on for long after the fault."""
+"""How far a trial runs: a window of backward passes after the fault, which no clock decides."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
-COMPARED_PASSES = 32  # from the start, and again around the fault
+MIN_PASSES = 3  # after the fault
+MAX_PASSES = 64
+# Between those, the window ends once its graphs have had this much work. A unit is one element of
+# a gradient. All of it takes a few seconds on one thread.
+MAX_WORK = 10**8
+WORK_OF_A_NODE = 4000
+FIRST_PASSES = 32  # which are compared too
 PASSES_BEFORE_FAULT = 8
 
 
 class StopAfter(NamedTuple):
-    """The run ends before a backward, once it has had both its `passes` and its `seconds`."""
+    """The run ends before a backward, after `passes`, or after `at_least` and `MAX_WORK`."""
 
-    passes: int = 0
-    seconds: float = math.inf
-    fault: int = 0  # the backward passes that had begun when the fault had shown
+    passes: float = math.inf
+    at_least: float = math.inf
+    fault: int | None = None  # the backward passes that had begun when it showed, if that is known
+
+    @classmethod
+    def window(cls, fault: int) -> StopAfter:
+        return cls(fault + MAX_PASSES, fault + MIN_PASSES, fault)
 
     def compares(self, index: int) -> bool:
-        start = self.fault - PASSES_BEFORE_FAULT
-        return index < COMPARED_PASSES or start <= index < start + COMPARED_PASSES
+        is_near_fault = self.fault is not None and index >= self.fault - PASSES_BEFORE_FAULT
+        return index < FIRST_PASSES or is_near_fault
+
+    def is_reached(self, passes: int, work: int) -> bool:
+        return passes >= self.passes or (passes >= self.at_least and work >= MAX_WORK)
+
+    def is_past_fault(self, completed: int) -> bool:
+        """Whether the fault's own backward is among the completed ones."""
+        return completed >= max(self.fault or 0, 1)
 
 
 WHOLE_RUN = StopAfter()

@@ -32,6 +32,7 @@ MAX_VISITS = 50_000  # under one variable
 MAX_DEPTH = 200
 MAX_ITEMS = 4096  # of one container; of a sequence, the first and the last half
 LIBRARY_DEPTH = 6
+LOWEST_ADDRESS = 2**20  # a key from here up may be an `id()`, so its item is known by its position
 NUMBERS = (bool, int, float, complex)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
@@ -55,11 +56,15 @@ def is_numbers(value: Any) -> bool:
     return type(value) in _SEQUENCES and all(type(item) in NUMBERS for item in value)
 
 
-def values_under(name: str, root: object) -> Iterator[tuple[str, Any]]:
-    """Tensors, arrays, numbers and strings, shortest name first. None of the user's code runs."""
+def objects_under(name: str, root: object) -> Iterator[tuple[str, Any]]:
+    """Everything under a variable, shortest name first. None of the user's code runs."""
     for path, value, _ in walk(root, Path(name, ()), _links, MAX_VISITS, max_depth=MAX_DEPTH):
-        if _is_plain(value) or is_tensor(value):
-            yield name + "".join(key for _, key in path.links), value
+        yield name + "".join(key for _, key in path.links), value
+
+
+def values_under(name: str, root: object) -> Iterator[tuple[str, Any]]:
+    """The tensors, arrays, numbers and strings among `objects_under`."""
+    return (pair for pair in objects_under(name, root) if _is_plain(pair[1]) or is_tensor(pair[1]))
 
 
 def _is_plain(value: Any) -> bool:
@@ -91,7 +96,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
             yield f"[{index}]", base.__getitem__(value, index)
     elif issubclass(kind, dict):
         for index, (key, part) in enumerate(list(islice(dict.items(value), MAX_ITEMS))):
-            yield f"[{key!r}]" if type(key) in (int, str) else f"[item {index}]", part
+            is_named = type(key) is str or (type(key) is int and key < LOWEST_ADDRESS)
+            yield f"[{key!r}]" if is_named else f"[item {index}]", part
     elif kind in (set, frozenset):
         yield "", sorted(item for item in value if type(item) in (int, float))
     elif kind is types.FunctionType:

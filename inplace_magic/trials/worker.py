@@ -7,12 +7,14 @@ import importlib
 import pickle
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
 from ..compat.distributed import refuse_other_ranks
+from ..compat.errors import is_out_of_memory
+from ..compat.progress_bars import start_no_monitor
 from .fixed_clock import FixedClock
 from .program import Program, TrialError, headline
 from .seal import Inherited, RefusedEffect, Seal, Snapshot, refusal_in
@@ -24,6 +26,7 @@ class Request(NamedTuple):
     libraries: list[str]  # that the cell imported, which each trial would spend seconds on
     files: Snapshot
     seconds: float
+    number: int  # of the trial, from 1
 
 
 class Answer(NamedTuple):
@@ -35,6 +38,30 @@ class Setup(NamedTuple):
     scratch: str
     guard: int
     rank: tuple[int, int] | None
+
+
+def _problem(error: BaseException) -> str | RefusedEffect:
+    if is_out_of_memory(error):
+        return (
+            "A trial ran out of memory. It needs room for a second copy of what the program uses."
+        )
+    return refusal_in(error) or f"The trial failed with {headline(error)}."
+
+
+@contextlib.contextmanager
+def _other_addresses(number: int) -> Iterator[None]:
+    """A block in which new objects and tensors lie elsewhere than in the trials before.
+
+    Two forks would give them the same addresses, and an `id()` would pass for a result.
+    """
+    sizes = [*range(16, 1024, 16), *(2**power for power in range(10, 21))]
+    taken: list[object] = [
+        (bytes(size), {size: [size]}, torch.empty(size, dtype=torch.uint8, device="cpu"))
+        for _ in range(number % 16 + 1)
+        for size in sizes
+    ]
+    yield
+    taken.clear()
 
 
 class Worker:
@@ -52,9 +79,11 @@ class Worker:
     def preload(self, request: Request) -> None:
         self.seal.begin(request.files)
         states = random.getstate(), torch.get_rng_state()
-        for name in request.libraries:
-            with contextlib.suppress(Exception):  # the trial will import it the proper way
-                importlib.import_module(name)
+        with self.seal.replaying(request.files):
+            for name in request.libraries:
+                with contextlib.suppress(Exception):  # the trial will import it the proper way
+                    importlib.import_module(name)
+        start_no_monitor()
         random.setstate(states[0])
         torch.set_rng_state(states[1])
 
@@ -73,11 +102,11 @@ class Worker:
             )
             program = load()
             self._clock.restart()
-            answer = pickle.dumps(Answer(request.job(program, *request.args)))
+            with self.seal.replaying(request.files), _other_addresses(request.number):
+                answer = pickle.dumps(Answer(request.job(program, *request.args)))
         except TrialError as error:
             answer = pickle.dumps(Answer(problem=str(error)))
         except BaseException as error:
-            problem = refusal_in(error) or f"The trial failed with {headline(error)}."
-            answer = pickle.dumps(Answer(problem=problem))
+            answer = pickle.dumps(Answer(problem=_problem(error)))
         sys.settrace(None)
         send(answer)

@@ -79,8 +79,8 @@ def _fix(fix: Fix, place: tuple[int, int], index: _StepIndex) -> Json:
         "verified": fix.verified,
         "failed": fix.failed,
         "differences": fix.differences,
-        "reason": fix.reason,
-        "needsRerun": bool(fix.changed),
+        "reason": fix.reason.removesuffix(" ".join(fix.next_steps)),
+        "nextSteps": fix.next_steps,
         "files": [source.file_label for source in fix.texts if source.cell is None],
         "cells": [
             {

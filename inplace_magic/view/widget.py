@@ -65,7 +65,7 @@ class TraceWidget(anywidget.AnyWidget):
         try:
             fix = self._report.findings[finding].fixes[position]
             assert fix.applier is not None
-            return {"done": True, "said": fix.applier(fix)}
+            return {"done": True, "said": fix.applier(fix, False)}
         except Exception as error:  # the page waits for an answer, and shows no traceback
             return {"done": False, "said": str(error) or repr(error)}
 

@@ -71,7 +71,7 @@ export interface Fix {
   cell: string;
   verified: boolean;
   differences: string[];
-  needsRerun: boolean;
+  nextSteps: string[];
   reason: string;
 }
 

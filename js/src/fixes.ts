@@ -32,7 +32,7 @@ async function report(control: HTMLElement, done: string, work: () => Promise<un
 
 function copyButton(cell: EditedCell): HTMLElement {
   const name = cell.isOwn ? "cell" : cell.label;
-  const copy = button(`Copy repaired ${name}`, "Copy the whole repaired code", () =>
+  const copy = button(`Copy repaired ${name}`, "Copy the code as it ran, with this repair", () =>
     report(copy, "Copied", async () => navigator.clipboard.writeText(cell.body)),
   );
   return copy;
@@ -53,27 +53,35 @@ function reachesOut(fix: Fix): boolean {
   return fix.files.length > 0 || fix.cells.some((cell) => !cell.isOwn);
 }
 
-async function applied(fix: Fix, host: HTMLElement, applier: Applier): Promise<Applied> {
+/** `onLeft` hears of each cell that no longer has the text which ran, or cannot be reached. */
+async function applied(
+  fix: Fix,
+  host: HTMLElement,
+  applier: Applier,
+  onLeft: (cell: EditedCell) => void,
+): Promise<Applied> {
   const said: string[] = [];
   if (reachesOut(fix)) {
     const answer = await applier.apply?.(fix.id);
     if (!answer?.done) return answer ?? { done: false, said: UNLINKED };
     said.push(answer.said);
   }
-  // An edit that was not verified may be to a line that has to run again.
-  const isLive = fix.verified && !fix.needsRerun;
   const left = fix.cells.filter((cell) => !replaceCell(host, cell));
+  left.forEach(onLeft);
   if (!reachesOut(fix) && left.length > 0)
     return { done: false, said: "This cell has changed since the run, so it was left as it is." };
+  // An edit that was not verified may be to a line that has to run again.
   for (const cell of fix.cells) {
     const name = cell.isOwn ? "This cell" : cell.label;
     said.push(
       left.includes(cell)
-        ? `${name} still has the old text: copy the repaired one into it.`
-        : `${name} now has the repaired text${cell.isOwn || !isLive ? "" : ", and need not be rerun"}.`,
+        ? `${name} was left as it is, since it may have been edited. Make the change above in it by hand.`
+        : `${name} now has the repaired text${cell.isOwn || !fix.verified ? "" : ", and need not be rerun"}.`,
     );
   }
-  said.push(`${fix.needsRerun ? "Mind the note above, then" : "Now"} run this cell again.`);
+  said.push(
+    `${fix.nextSteps.length > 0 ? "Mind the note above, then" : "Now"} run this cell again.`,
+  );
   return { done: true, said: said.join(" ") };
 }
 
@@ -82,11 +90,14 @@ function controls(fix: Fix, host: HTMLElement, applier: Applier): HTMLElement[] 
   status.setAttribute("role", "status");
   const places = [...fix.files, ...fix.cells.map((c) => (c.isOwn ? "this cell" : c.label))];
   const live = reachesOut(fix) ? ", and update the live model without touching its weights" : "";
+  const copies = new Map(fix.cells.map((cell) => [cell, copyButton(cell)]));
+  // Pasting the text that ran over a cell that was edited since would lose those edits.
+  const dropCopy = (cell: EditedCell) => isInNotebook(host) && copies.get(cell)?.remove();
   const apply = onceAtATime("Apply", `Edit ${places.join(" and ")}${live}`, async () => {
     if (apply.ariaDisabled) return;
     status.className = "applied";
     status.replaceChildren("Waiting for the kernel…");
-    const { done, said } = await applied(fix, host, applier);
+    const { done, said } = await applied(fix, host, applier, dropCopy);
     status.classList.add(done ? "done" : "refused");
     status.replaceChildren(h("span", ...prose(said)));
     if (done) {
@@ -100,7 +111,7 @@ function controls(fix: Fix, host: HTMLElement, applier: Applier): HTMLElement[] 
     "Add it below this cell, which stays as it is",
     () => report(insert, "Inserted", () => insertCellBelow(host, fix.cell.trimEnd())),
   );
-  const group = h(".group", apply, ...fix.cells.map(copyButton), insert);
+  const group = h(".group", apply, ...copies.values(), insert);
   new ResizeObserver(() => {
     apply.hidden = !(reachesOut(fix) || isInNotebook(host));
     insert.hidden = reachesOut(fix) || !isInNotebook(host);
@@ -122,7 +133,8 @@ export function fixBlock(fix: Fix, host: HTMLElement, applier: Applier): HTMLEle
     h("div", verdictTag(fix), " ", ...prose(fix.description)),
     differences.length > 0 && h("ul.differences", ...differences),
     diffOf(fix),
-    h(fix.needsRerun ? ".caution" : ".remark", ...prose(fix.reason)),
+    h(".remark", ...prose(fix.reason)),
+    ...fix.nextSteps.map((step) => h(".caution", ...prose(step))),
     ...(fix.failed ? [] : controls(fix, host, applier)),
   );
 }

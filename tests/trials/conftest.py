@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+FIX = "--view none --fix"
 FAULT = """
 x = torch.ones(3, requires_grad=True)
 y = x.exp()
@@ -42,9 +43,14 @@ def fixed(watched):
 
     def run(before="", after=""):
         cell = textwrap.dedent(before).strip("\n") + FAULT + textwrap.dedent(after).strip("\n")
-        return watched(cell, "--view none --fix")
+        return watched(cell, FIX)
 
     return run
+
+
+@pytest.fixture
+def one_repair_is_enough(monkeypatch):
+    monkeypatch.setattr("inplace_magic.fix.fixes.MAX_VERIFIED", 1)
 
 
 def best(run):

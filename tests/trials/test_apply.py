@@ -121,13 +121,37 @@ def test_an_earlier_cell_is_handed_over_and_quoted_anew(earlier, watched, capsys
     label = earlier("\n\n" + MODEL.replace("        return", second) + "net = Net()")
     fix = watched(TRAIN).finding.proposal
     fix.apply()
-    assert f"Replace the text of {label} with:\n\n{fix.sources[label]}" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert f"Make this change in {label}:\n\n{fix.diff}" in said and fix.sources[label] in said
     assert watched(TRAIN).error is None
     write = watched("net(torch.ones(2, 2)).sum().backward()").alarms[0].write
     assert write.cell == label
     assert fix.sources[label].split("\n")[write.lineno - 1].strip() == write.source
     with pytest.raises(RuntimeError, match="has been repaired"):
         fix.apply()
+
+
+def test_the_old_text_of_a_class_that_was_defined_again_is_not_handed_over(
+    earlier, watched, capsys
+):
+    earlier(MODEL + "net = Net()")
+    fix = watched(TRAIN).finding.proposal
+    newer = earlier(MODEL.replace("Linear(2, 2)", "Linear(2, 5)"))
+    fix.apply()
+    said = capsys.readouterr().out
+    assert f"Make this change in {newer}" in said and "Linear(2, 2)" not in said
+
+
+@pytest.mark.parametrize("top", ["from torch import nn\n", '"""No import."""\n'])
+def test_an_import_that_an_edit_adds_reaches_the_live_code(module, earlier, watched, top):
+    module.write_text(f"{top}@(lambda f: f)\ndef step(w):\n    w -= 0.5 * w.grad\n")
+    earlier("from my_model import step\nw = torch.ones(1, requires_grad=True)")
+    cell = "w.grad = None\nw.sum().backward()\nstep(w)"
+    fix = watched(cell, "--view none --fix").finding.fixes[0]
+    assert fix.verified and "+import torch" in fix.diff, fix.reason
+    fix.apply()
+    run = watched(cell)
+    assert run.error is None and run.ns["w"].item() == 0.5
 
 
 def update_of(shell, earlier, cell, pattern, new):

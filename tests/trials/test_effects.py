@@ -16,6 +16,7 @@ from inplace_magic.trials.seal import inherited, landlock
 
 from .conftest import best, contents
 
+pytestmark = pytest.mark.usefixtures("one_repair_is_enough")
 needs_landlock = pytest.mark.skipif(landlock.version() < 3, reason="needs Landlock")
 INSERT = "db = sqlite3.connect('runs.db'); db.execute('insert into runs values (1)'); db.commit()"
 
@@ -29,14 +30,14 @@ def database(folder, earlier):
 
 
 def assert_refused(run, reason, line=7):
+    """These effects come after the backward, so they end the window and block no verdict."""
     for fix in run.alarms[0].fixes:
-        assert not fix.verified and "repaired cell fails" not in fix.reason
-        assert reason in fix.reason and f"line {line} of In[" in fix.reason
+        assert fix.verified and reason in fix.reason and f"line {line} of In[" in fix.reason
 
 
 def test_a_shell_command_is_refused_even_if_errors_are_caught(runner, folder, fixed):
     run = fixed("import os", "try: os.system('touch made')\nexcept BaseException: pass")
-    assert_refused(run, "(`try: os.system('touch made')`) would start another program")
+    assert_refused(run, "(`try: os.system('touch made')`) would start another program (`touch`)")
     assert os.listdir() == []
 
 
@@ -78,7 +79,9 @@ def test_a_database_may_be_read_but_an_open_one_gets_no_row(folder, database, ea
 def test_no_peer_hears_of_a_trial(runner, shell, earlier, fixed):
     with socket.create_server(("127.0.0.1", 0)) as server:
         earlier(f"import socket; address = {server.getsockname()}")
-        assert_refused(fixed("pass", "socket.create_connection(address)"), "the network")
+        assert_refused(
+            fixed("pass", "socket.create_connection(address)"), "the network (`127.0.0.1`)"
+        )
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
@@ -148,7 +151,7 @@ def test_older_workers_are_left_alone_and_new_ones_work(runner, earlier, fixed):
         batches = iter(loader)
     """)
     run = fixed("pass", "next(batches)")
-    assert not best(run).verified and "batches" in best(run).reason
+    assert_refused(run, "batches")
     assert [batch.item() for batch in run.ns["batches"]] == list(range(6))
     fix = best(fixed(after="assert sum(loader).item() == 15"))
     assert fix.verified, fix.reason

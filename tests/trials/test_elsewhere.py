@@ -1,4 +1,4 @@
-"""`--fix` on code in earlier cells and files, and on loops that are too long to run again."""
+"""`--fix` on code in earlier cells and files."""
 
 import sys
 
@@ -6,14 +6,9 @@ import pytest
 
 from inplace_magic.cli.command import main
 
-from .conftest import MODEL, REPAIRED, TRAIN, best
+from .conftest import FIX, MODEL, REPAIRED, TRAIN, best
 
-FIX = "--view none --fix"
-
-
-@pytest.fixture(autouse=True)
-def _one_repair_is_enough(monkeypatch):
-    monkeypatch.setattr("inplace_magic.fix.fixes.MAX_VERIFIED", 1)
+pytestmark = pytest.mark.usefixtures("one_repair_is_enough")
 
 
 def test_one_repair_cures_a_file_an_earlier_cell_and_a_flag(runner, module, earlier, watched):
@@ -68,12 +63,6 @@ def test_an_edit_that_failed_is_not_on_the_try_line(watched):
     assert finding.message.endswith(finding.suggestion)
 
 
-def test_an_error_that_comes_later_anyway_is_not_blamed_on_the_edit(fixed):
-    finding = fixed(after="1 / 0").finding
-    assert "y = y + 1" in finding.suggestion and "with or without" in finding.fixes[0].reason
-    assert not any(fix.verified or fix.failed for fix in finding.fixes)
-
-
 def test_copies_never_hide_a_missing_detach(watched):
     cell = """
         cell, states = nn.GRUCell(2, 2), {"h": torch.zeros(2)}
@@ -87,25 +76,6 @@ def test_copies_never_hide_a_missing_detach(watched):
     assert all("detach()" in fix.diff and "hooks" not in fix.diff for fix in fixes if fix.verified)
 
 
-@pytest.mark.parametrize(("write", "ending"), [("y += 1", ""), ("y.data += 1", "and step < 45")])
-def test_a_long_loop_is_run_only_a_little_past_its_fault(shell, watched, write, ending):
-    shell.run_line_magic("config", "AutogradWatch.trial_seconds = 15")
-    shell.run_cell("import os; kernel = os.getpid()")
-    cell = f"""
-        def train():
-            w, step = torch.ones(2, requires_grad=True), 0
-            while os.getpid() != kernel or (step < 99 {ending}):
-                step += 1
-                y = w.exp()
-                if step == 40:
-                    {write}
-                y.square().sum().backward()
-        train()
-    """
-    fix = best(watched(cell, FIX))
-    assert fix.verified and "past the fault" in fix.reason, fix.reason
-
-
 def test_a_script_with_a_silent_fault_is_ended_and_repaired_by_a_spawned_worker(
     module, monkeypatch, capsys
 ):
@@ -114,7 +84,6 @@ def test_a_script_with_a_silent_fault_is_ended_and_repaired_by_a_spawned_worker(
     script.write_text(f"from my_model import *\nnet = Net()\nwhile True:\n    {TRAIN}\n")
     monkeypatch.setattr("inplace_magic.trials.runner.can_fork", lambda: False)
     monkeypatch.setattr("inplace_magic.cli.early_end.GRACE_SECONDS", 0.1)
-    monkeypatch.setattr("inplace_magic.fix.runs.MAX_SECONDS", 0.1)
     monkeypatch.setattr(sys, "argv", ["inplace-magic", "--fix", "--apply", str(script)])
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])

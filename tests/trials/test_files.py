@@ -13,6 +13,8 @@ from inplace_magic.trials.seal.overlay import Overlay
 
 from .conftest import best, contents
 
+pytestmark = pytest.mark.usefixtures("one_repair_is_enough")
+
 SAVING = """
     from os import remove
     torch.save({"step": 9}, "best.pt")

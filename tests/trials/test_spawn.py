@@ -11,6 +11,8 @@ from inplace_magic.trials.runner import chosen_runner
 
 from .conftest import best
 
+pytestmark = pytest.mark.usefixtures("one_repair_is_enough")
+
 
 @pytest.fixture(autouse=True)
 def _spawn(shell):
@@ -76,7 +78,10 @@ def test_what_cannot_be_carried_is_named_with_no_trial(
 
 def test_a_variable_that_cannot_be_pickled_matters_only_if_it_is_used(earlier, fixed):
     earlier("class Odd:\n    def __reduce__(self): return 1\nodd = Odd()")
-    assert "`odd`, which holds what cannot be copied" in best(fixed("odd.size = 1")).reason
+    assert (
+        "`odd`, which holds an object that cannot be copied (Odd)"
+        in best(fixed("odd.size = 1")).reason
+    )
     assert best(fixed("label = 'odd'")).verified
 
 

@@ -7,9 +7,8 @@ import torch
 
 from inplace_magic.trials.reference import Meant, as_reference
 
-from .conftest import best
+from .conftest import FIX, best
 
-FIX = "--view none --fix"
 STEP = """
 def step():
     counts, weights = torch.ones(4), torch.ones(4, requires_grad=True)
@@ -107,22 +106,6 @@ def test_gradients_that_differ_from_run_to_run_prove_nothing(fixed):
         fixed("import datetime", "(x * datetime.datetime.now().microsecond).sum().backward()")
     )
     assert not fix.verified and "two runs of the same code differ" in fix.reason
-
-
-def test_what_the_failed_run_changed_is_named_with_its_cell(runner, earlier, watched):
-    first = earlier("data, same = torch.ones(3), torch.ones(3); y = torch.zeros(1)")
-    second = earlier("w, head = torch.ones(3, requires_grad=True), nn.Linear(1, 1, bias=False)")
-    earlier("data = data.float()")
-    cell = "y = (w * data).sum()\ndata *= 10\nsame *= 1\nhead(y[None]).backward()"
-    fix = best(watched(cell, FIX))
-    assert fix.verified and fix.changed == ["data", "head.weight.grad"]
-    assert "`data` and `head.weight.grad`" in fix.reason
-    assert f"rerun {first} and {second}" in fix.reason
-
-
-def test_a_cell_that_makes_its_own_tensors_needs_no_other_rerun(fixed):
-    fixed()
-    assert best(fixed()).changed == []
 
 
 def test_a_module_is_safe_only_if_all_its_uses_are(watched):

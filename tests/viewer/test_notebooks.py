@@ -201,6 +201,20 @@ def test_apply_takes_a_model_in_an_earlier_cell_to_a_training_cell_that_runs(bro
     assert notebook.errors == []
 
 
+def test_apply_does_not_offer_the_old_text_of_a_cell_that_was_edited(browser, server):
+    (server.folder / "losses.py").write_text(LOSSES.replace("t *= 2", "t = t * 2"))
+    server.write("edited.ipynb", [SETUP, MODEL, TRAIN])
+    notebook = Notebook(browser, server, "edited.ipynb")
+    notebook.run(0, 1, 2)
+    editor, fix = notebook.cell(1).locator(".cm-content"), notebook.viewer(2).locator(".fix").first
+    editor.press("Control+End")
+    editor.press_sequentially("  # mine")
+    fix.get_by_role("button", name="Apply").click()
+    expect(fix.locator(".applied.done")).to_contain_text("In[2] was left as it is")
+    expect(fix.get_by_text("Copy repaired")).to_have_count(0)
+    expect(editor).to_contain_text("# mine")
+
+
 def test_an_exported_notebook_works_offline(browser, server):
     server.write("export.ipynb", [SETUP, f"%%autograd_watch{BROKEN}"])
     command = [sys.executable, "-m", "nbconvert", "--execute", "--to", "html", "export.ipynb"]

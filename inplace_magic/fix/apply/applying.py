@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Mapping
 from functools import partial
+from types import FunctionType
 
 from ...compat.ipython import cache_cell, cell_number
 from ...findings.report import Report
 from ...model import Fix, Source
 from ...source.cell_text import split_lines
+from ...source.document import document
+from ...source.edited import EditedSource
+from ...source.expressions import DEFINITIONS
 from .files import rewrite
 from .update import Update, python_of, running_shell
 
@@ -19,7 +24,7 @@ def allow_applying(report: Report) -> None:
             fix.applier = partial(_apply, report.recording.main_file)
 
 
-def _apply(main_file: str | None, fix: Fix) -> str:
+def _apply(main_file: str | None, fix: Fix, quotes_cells: bool) -> str:
     """Says what it did. All that can be refused is refused before anything changes."""
     gc.collect()  # a class that was defined again lingers until then
     repaired = {source: _repaired(source, text) for source, text in fix.texts.items()}
@@ -54,7 +59,35 @@ def _apply(main_file: str | None, fix: Fix) -> str:
     for source, update in earlier.items():
         if line := update.past_line or update.built_line:
             said.append(f"Line {line} of {source.file_label} has run already, so run it again.")
-    return " ".join(said) or "No file or live object had to change."
+    handovers = []
+    for edited in fix.edited:
+        if (cell := edited.source.cell) is not None:
+            newer = _defined_again_by(edited.source, cells)
+            said += [f"{newer} has a newer version of {cell}'s code."] if newer else []
+            handovers.append(_handover(edited, newer))
+    done = " ".join(said) or "No file or live object had to change."
+    return "\n\n".join([done, *handovers]) if quotes_cells else done
+
+
+def _defined_again_by(source: Source, cells: Mapping[str, Source]) -> str | None:
+    """The label of another cell, from which one of this cell's classes or functions now comes."""
+    for statement in document(source).tree.body:
+        if isinstance(statement, DEFINITIONS):
+            value = running_shell().user_ns.get(statement.name)
+            for member in vars(value).values() if issubclass(type(value), type) else [value]:
+                home = type(member) is FunctionType and cells.get(member.__code__.co_filename)
+                if home and home.cell != source.cell:
+                    return home.cell
+    return None
+
+
+def _handover(edited: EditedSource, newer: str | None) -> str:
+    """The change to make in a cell. Its whole text would undo what the user has edited since."""
+    cell, diff = edited.source.cell, edited.diff()
+    if newer:
+        return f"Make this change in {newer} too, if it still needs it:\n\n{diff}"
+    whole = f"Only if you have not edited {cell} since it ran, its whole text is now:"
+    return f"Make this change in {cell}:\n\n{diff}\n{whole}\n\n{edited.text}"
 
 
 def _repaired(source: Source, text: str) -> Source:

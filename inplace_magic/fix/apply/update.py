@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import gc
 import sys
@@ -60,7 +61,8 @@ class Update:
                 self.functions.append((function, code))
             else:  # its closure was made for the old code
                 self.past_line = code.co_firstlineno
-        namespace = live[0].__globals__ if live else _namespace_of(source)
+        self._namespace = namespace = live[0].__globals__ if live else _namespace_of(source)
+        self._imports = sorted(_imports_of(edited.result) - _imports_of(source))
         if namespace is not None:
             for edit, origins in edited.steps:
                 self._follow(
@@ -69,6 +71,8 @@ class Update:
         self.modules = list({id(module): module for module in self.modules}.values())
 
     def make(self) -> None:
+        if self._namespace is not None:
+            exec("\n".join(self._imports), self._namespace)
         for function, code in self.functions:
             function.__code__ = code
         for module in self.modules:
@@ -103,6 +107,8 @@ class Update:
             return
         before, after = document(edit.source), document(EditedSource.by(edit).result)
         for (start, _, new), new_start in edit.new_starts():
+            if new.strip() in self._imports:
+                continue
             doc, offset = (after, new_start) if new else (before, start)
             function = doc.function_at(len(doc.text) - len(doc.text[offset:].lstrip(" \t")))
             lineno = line_as_run(origins, before.text.count("\n", 0, start) + 1)
@@ -112,6 +118,12 @@ class Update:
                 function, doc
             ):
                 self.built_line = self.built_line or lineno
+
+
+def _imports_of(source: Source) -> set[str]:
+    """The `import` statements at the top level."""
+    body = document(source).tree.body
+    return {ast.unparse(statement) for statement in body if isinstance(statement, ast.Import)}
 
 
 def _namespace_of(source: Source) -> dict[str, Any] | None:

@@ -19,6 +19,7 @@ import cloudpickle
 import torch
 
 from ...compat import carrying
+from ...compat.progress_bars import is_progress_bar, reduce_progress_bar
 from ...record.program.user_code import is_user_frame
 from ..seal import Journal
 from .memory import piece_of
@@ -37,7 +38,7 @@ _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor".split()
 class Uncopied:
     """Stands for a variable whose pickling failed part of the way through."""
 
-    cause: str
+    cause: str  # its class, or that it is too large
 
 
 class CodePickler(cloudpickle.Pickler):
@@ -92,13 +93,15 @@ class Pickler(CodePickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if issubclass(kind, ModuleType):
-            self.modules.add(value.__name__)
-            if sys.modules.get(value.__name__) is value and kind is not ModuleType:
-                return importlib.import_module, (value.__name__,)  # as `torch.backends.cudnn`
+            self.modules.add(name := value.__name__)
+            if kind is not ModuleType and value is sys.modules.get(name):
+                return importlib.import_module, (name,)  # such as `torch.backends.cudnn`
         elif issubclass(kind, type | FunctionType):
             self.modules.add(value.__module__)
         elif kind is Uncopied:
-            return self._lose(value, f"what cannot be copied ({value.cause})")
+            return self._lose(value, _not_copied(value.cause))
+        elif is_progress_bar(value):
+            return reduce_progress_bar(value)
         elif kind is torch.TypedStorage:
             return carrying.reduce_typed_storage(value)
         elif kind in _LOCKS:
@@ -111,7 +114,7 @@ class Pickler(CodePickler):
             try:
                 return self._reduce(value)
             except Exception:
-                return self._lose(value, f"an object that cannot be copied ({kind.__name__})")
+                return self._lose(value, _not_copied(kind.__name__))
         return super().reducer_override(value)
 
     def _reduce(self, value: Any) -> Any:
@@ -137,6 +140,10 @@ class Pickler(CodePickler):
         name = self._names.get(id(value), self.variable)
         self.lost[id(value)] = why = f"uses `{name}`, which holds {what}. {_NOT_CARRIED}"
         return _Lost, (why,)
+
+
+def _not_copied(cause: str) -> str:
+    return f"an object that cannot be copied ({cause})"
 
 
 def _reopen(path: str, mode: str, encoding: str | None, offset: int | None) -> IO[Any]:

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from ...compat.modes import hidden_from_modes
 from ...record.program.user_code import is_users_module
 from ...source.uses import uses_of
-from ..program import Program, TrialError, headline
+from ..program import Program, TrialError
 from ..seal import Journal
 from ..variables import users_names
 from . import memory, settings
@@ -68,14 +68,20 @@ def _write_state(
             pickler.variable = label = f"{module}.{name}" if module else name
             try:
                 pickler.dump((module, name, uncopied.get(label, value)))
-            except Exception as error:
+            except OverflowError:
+                uncopied[label] = Uncopied("it is too large")
+                return None
+            except Exception:
                 if label in uncopied:
                     raise
-                uncopied[label] = Uncopied(headline(error))
+                uncopied[label] = Uncopied(type(value).__name__)
                 return None
         pickler.variable = "torch's global hooks"
         pickler.dump(None)
-        pickler.dump(settings.current())
+        try:
+            pickler.dump(settings.current())
+        except Exception:
+            raise TrialError("A global hook of torch's cannot be copied for a trial.") from None
     return pickler
 
 

@@ -8,16 +8,17 @@ cannot do:
 
 1. `diversion.py` sends Python's file functions, and torch's native writers, to an `overlay.py`: the
    kept files under a scratch folder of the trial's own changes. The code goes on as usual.
+   Likewise `replay.py` gives it the output of the programs that `programs.py` saw the run start.
 2. `effects.py` ends the trial at any other effect that Python can see, such as using the network.
 3. `landlock.py` has Linux refuse what native code would change. It does not cover what was open
    already, so `inherited.py` first parts a fork from its parent's descriptors and shared memory.
 """
 
-from .effects import RefusedEffect, RefusedError, refusal_in
+from .effects import RefusedEffect, RefusedError, at_failing_line, refusal_in
 from .inherited import Inherited
 from .journal import Journal, Snapshot
 from .landlock import not_covered
-from .sealed import Seal
+from .sealed import Seal, hearing_of_effects
 
 __all__ = [
     "Inherited",
@@ -26,6 +27,8 @@ __all__ = [
     "RefusedError",
     "Seal",
     "Snapshot",
+    "at_failing_line",
+    "hearing_of_effects",
     "not_covered",
     "refusal_in",
 ]

@@ -1,4 +1,4 @@
-"""Sends the functions of `os`, `open` and torch's native readers and writers through an overlay."""
+"""Sends the functions of `os`, `open` and the native readers and writers of tensors through an overlay."""
 
 from __future__ import annotations
 
@@ -11,11 +11,20 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from ...compat.sealing import native_file_functions
+from ...compat.sealing import native_file_functions, safetensors_functions
 from .journal import WRITE_FLAGS
 from .overlay import Overlay
 
 Function = Callable[..., Any]
+# Where these are native, as on Windows from Python 3.12, they do not call `os.stat`.
+# For each: its test of a file's mode, and whether it follows a link.
+_PATH_TESTS: dict[str, tuple[Function, bool]] = {
+    "exists": (bool, True),
+    "lexists": (bool, False),
+    "isdir": (stat.S_ISDIR, True),
+    "isfile": (stat.S_ISREG, True),
+    "islink": (stat.S_ISLNK, False),
+}
 
 
 class _OverlayEntry:
@@ -66,8 +75,9 @@ class Diversion:
     Each handler takes the real function, and then that function's own arguments.
     """
 
-    def __init__(self, files: Overlay) -> None:
+    def __init__(self, files: Overlay, before_checkpoint: Callable[[str], None]) -> None:
         self.files = files
+        self._before_checkpoint = before_checkpoint
         self._thread = threading.local()
 
     @property
@@ -111,6 +121,12 @@ class Diversion:
             if hasattr(os, name)
         ]
         handlers.append((io.open, self._open))
+        for name, (test, follow) in _PATH_TESTS.items():
+            function = getattr(os.path, name)
+            if function.__module__ not in ("genericpath", "posixpath", "ntpath"):
+                handlers.append((function, partial(self._test_path, test, follow)))
+        if functions := safetensors_functions():
+            handlers += zip(functions, (self._save_tensors, self._open_tensors), strict=True)
         return [(real, partial(self._call, handler)) for real, handler in handlers]
 
     def divert_native_functions(self) -> None:
@@ -133,6 +149,19 @@ class Diversion:
     def _find_for_native(self, real: Function, name: Any, writes: bool) -> str:
         path = self.files.path(name)
         return self.files.for_writing(path, False) if writes else self.files.for_reading(path)
+
+    def _save_tensors(self, real: Function, tensor_dict: Any, filename: Any, **kw: Any) -> Any:
+        self._before_checkpoint(os.fsdecode(filename))
+        return real(tensor_dict, self._find_for_native(real, filename, writes=True), **kw)
+
+    def _open_tensors(self, real: Function, filename: Any, *args: Any, **kwargs: Any) -> Any:
+        return real(self._find_for_native(real, filename, writes=False), *args, **kwargs)
+
+    def _test_path(self, test: Function, follow: bool, real: Function, path: Any) -> bool:
+        try:
+            return test(self._look(os.stat if follow else os.lstat, path, follow=follow).st_mode)
+        except (OSError, ValueError):
+            return False
 
     def _call(self, handler: Function, real: Function, /, *args: Any, **kwargs: Any) -> Any:
         if self.is_busy:

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from ...compat.sealing import is_compiler
 from ...record.program.user_code import is_library_file, is_user_frame
+from ..program import headline
 from .diversion import Diversion
 from .journal import CHANGES, WRITE_FLAGS
+from .replay import name_of
 
 STARTS_PROGRAM = "would start another program"
 _NETWORK = "would use the network"
@@ -58,6 +60,10 @@ def refusal_here(what: str) -> RefusedEffect:
     return _at_users_line(what, traceback.walk_stack(sys._getframe()))
 
 
+def at_failing_line(what: str, error: BaseException) -> RefusedEffect:
+    return _at_users_line(what, reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
 def _at_users_line(what: str, innermost_first: Iterator[tuple[FrameType, int]]) -> RefusedEffect:
     for frame, lineno in innermost_first:
         if is_user_frame(frame) and frame.f_back:  # the outermost only started this process
@@ -69,19 +75,30 @@ def refusal_in(error: BaseException) -> RefusedEffect | None:
     """The seal's part in an error, which is then no fault of the code under trial."""
     if isinstance(error, RefusedError):
         return error.refusal
-    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
     cause: BaseException | None = error
     while cause is not None:
         if os.strerror(errno.EBADF) in str(cause) or getattr(cause, "errno", 0) == errno.ENOTSOCK:
-            return _at_users_line("would use a file, pipe or socket that was already open", frames)
-        if match := _REFUSED_BY_SYSTEM.search(str(cause)):
-            return _at_users_line(f"would reach outside the trial ({match[0]})", frames)
+            return at_failing_line("would use a file, pipe or socket that was already open", error)
+        if _REFUSED_BY_SYSTEM.search(str(cause)):
+            return at_failing_line(f"would reach outside the trial ({headline(cause)})", error)
         cause = cause.__context__
     return None
 
 
+def _described(event: str, args: tuple[Any, ...]) -> str:
+    """What an audited event would do, with the program or the address that it is about."""
+    if event in ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"):
+        command = args[1] if event == "subprocess.Popen" else os.fsdecode(args[0])
+        return f"{STARTS_PROGRAM} (`{name_of(command)}`)"
+    if event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        return f"{_NETWORK} (`{args[0]}`)"
+    if event in ("socket.connect", "socket.bind", "socket.sendto"):
+        return f"{_NETWORK} (`{args[1][0] if isinstance(args[1], tuple) else args[1]}`)"
+    return _EFFECTS[event]
+
+
 def _is_housekeeping() -> bool:
-    """A library that is loading, or `torch.compile` at work. Neither is an effect of the cell's."""
+    """A library that is loading, or a compiler at work. Neither is an effect of the cell's."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if is_compiler(frame):
             return True
@@ -118,7 +135,7 @@ class Effects:
                 self._check_path(args[position], event != "open" or args[2] & WRITE_FLAGS)
         elif not self._stays_inside(event, args):
             if not _is_housekeeping():
-                self._refuse(_EFFECTS[event])
+                self._refuse(_described(event, args))
             # Libraries probe the system, and are used to being told no.
             if not (self._is_guarded and _EFFECTS[event] == STARTS_PROGRAM):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))

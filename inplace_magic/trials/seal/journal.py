@@ -9,12 +9,13 @@ import stat
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 from ...compat.sealing import announcing_saves
+from .programs import ProgramLog, ProgramNotes
 
 MAX_BYTES = 2**30  # and at most a tenth of the free space
 _BYTES_PER_ENTRY = 2**16  # bounds the number of files too
@@ -68,6 +69,21 @@ class Snapshot:
     taken_ns: int
     kept: dict[str, str | None] = field(default_factory=dict)  # its copy, or None if it was absent
     too_large: set[str] = field(default_factory=set)  # copies that are empty stand-ins
+    programs: list[ProgramLog] = field(default_factory=list)  # that the run has started
+    as_now: frozenset[str] = frozenset()  # paths that are wanted as the run has left them
+
+    def changed(self) -> dict[str, str | None]:
+        """The entries of `kept`, but for temporary files and those that were too large."""
+        return {
+            path: copy
+            for path, copy in self.kept.items()
+            if (os.path.lexists(path) if copy is None else copy not in self.too_large)
+        }
+
+    def except_for(self, paths: Collection[str]) -> Snapshot:
+        """The same, with these paths as they are now."""
+        kept = {path: copy for path, copy in self.kept.items() if path not in paths}
+        return replace(self, kept=kept, as_now=frozenset(paths))
 
 
 @cache
@@ -102,6 +118,7 @@ class Journal:
         journals.append(self)
         self._listening.callback(journals.remove, self)
         self._listening.enter_context(announcing_saves(self.keep))
+        self._listening.enter_context(ProgramNotes(self.snapshot.programs).taken())
 
     def stop(self) -> None:
         self._listening.close()

@@ -76,7 +76,10 @@ class Overlay:
             status = os.lstat(place)
             if not stat.S_ISREG(status.st_mode) or status.st_ctime_ns <= self._snapshot.taken_ns:
                 return place
-            if not (is_within(place, self._snapshot.scratch) or is_outside_time(place)):
+            is_wanted = not self._snapshot.as_now.isdisjoint(ancestry(place))
+            if not (
+                is_wanted or is_within(place, self._snapshot.scratch) or is_outside_time(place)
+            ):
                 self._refuse(f"needs `{path}`, which has changed since the cell began")
         return place
 

@@ -3,21 +3,45 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import errno
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from ...compat import sealing
 from ...compat.aliases import replace_everywhere
+from ...compat.loaders import play_spawned_workers
 from . import landlock
 from .diversion import Diversion
 from .effects import STARTS_PROGRAM, Effects, RefusedEffect, refusal_here
 from .journal import Snapshot
 from .overlay import Overlay
+from .replay import replaying
+
+EffectListener = Callable[[RefusedEffect, bool], None]
+_listeners: list[EffectListener] = []
+
+
+@contextlib.contextmanager
+def hearing_of_effects(listener: EffectListener) -> Iterator[None]:
+    """While entered, tell `listener` of an effect before it happens, and whether it is refused.
+
+    It may raise, to end the run there. Of those that are diverted, it hears of native checkpoints.
+    """
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def _announce(what: str, is_refused: bool) -> None:
+    for listener in _listeners:
+        listener(refusal_here(what), is_refused)
 
 
 def _no_input(*_: object) -> NoReturn:
@@ -53,10 +77,14 @@ class Seal:
         self._compiled = os.path.join(self._work, "torchinductor_cache")  # for all trials
         os.mkdir(self._compiled)
         sealing.compile_into(self._compiled)
-        self._diversion = Diversion(Overlay(snapshot, self._work, self.refuse))
+        self._diversion = Diversion(
+            Overlay(snapshot, self._work, self.refuse),
+            lambda path: _announce(f"would save the checkpoint `{path}`", is_refused=False),
+        )
         self._diversion.divert_native_functions()
         sealing.make_temporary_files_in(lambda: self._diversion.files.folder)
         sealing.refuse_calls(sealing.SPAWNS, lambda: self.refuse(STARTS_PROGRAM))
+        play_spawned_workers()
         shares = "would reach memory that other processes share"
         sealing.refuse_calls(sealing.NAMED_MEMORY, lambda: self.refuse(shares))
         sealing.refuse_older_workers(
@@ -88,13 +116,17 @@ class Seal:
             if prepare is not None:
                 prepare(files)
 
-    def refuse(self, what: str) -> NoReturn:
-        """Report a refusal, and end the process.
+    def replaying(self, snapshot: Snapshot) -> contextlib.AbstractContextManager[None]:
+        return replaying(snapshot.programs, self.refuse)
 
-        No exception would do, since the code under trial could catch it and go on.
+    def refuse(self, what: str) -> NoReturn:
+        """Report a refusal, and end the process, unless a listener ends the run with its results.
+
+        No mere exception would do, since the code under trial could catch it and go on.
         """
         if self._report is None:
             raise PermissionError(errno.EACCES, what)
+        _announce(what, is_refused=True)
         try:
             self._report(refusal_here(what))
         finally:

@@ -1,0 +1,151 @@
+"""Finds, by trials, which leftovers of the failed run would make the repaired run wrong.
+
+A repair is verified on the state before the cell, and will be run on the state after it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import count
+from typing import Any, TypeVar
+
+from ..compat.modes import unobserved
+from ..trials.changed import fingerprint
+from ..trials.leftovers import Left, Leftover, as_file, plant, tensors_of
+from ..trials.program import Program
+from ..trials.runner import Trials
+from ..trials.stop_after import MAX_PASSES, MIN_PASSES, StopAfter
+from .differences import Differences, Part
+from .jobs import Outcome, observe
+from .revision import Texts, revised
+
+T = TypeVar("T")
+MAX_SINGLED_OUT = 6  # with a trial each. Of more suspects, all are named
+_STOP = StopAfter(MAX_PASSES, MIN_PASSES)
+_LOOKED_AT = (1, 2, 3, 4, 5, 8, 16, 32, 64)  # the passes before which moving state is looked for
+
+
+def _run(
+    program: Program, texts: Texts, planted: list[Leftover], followed: list[Leftover]
+) -> tuple[Outcome, set[str]]:
+    """A job: the repaired run, and the names among `followed` that change again and again."""
+    changes: Counter[str] = Counter()
+    latest: dict[str, object] = {}
+    passes = count(1)
+
+    def look() -> bool:
+        if followed and next(passes) in _LOOKED_AT:
+            with unobserved():
+                values = tensors_of(followed, program.variables)
+                for leftover, value in zip(followed, values, strict=True):
+                    now = fingerprint(value, whole=True)
+                    changes[leftover.name] += latest.get(leftover.name, now) != now
+                    latest[leftover.name] = now
+        return False
+
+    plant(planted, program.variables)
+    with revised(program, texts) as revision:
+        outcome = observe(program, revision.program.run, _STOP, look)
+    return outcome, {name for name, times in changes.items() if times > 1}
+
+
+def _saved(program: Program, leftover: Leftover) -> bytes:
+    """A job: a file with a tensor as it was before the run."""
+    return as_file(*tensors_of([leftover], program.variables))
+
+
+def _culprits(suspects: list[T], is_harmful: Callable[[list[T]], bool]) -> list[T]:
+    """Those that do harm by themselves, or all if they only do it together."""
+    if not suspects or not is_harmful(suspects):
+        return []
+    if not 1 < len(suspects) <= MAX_SINGLED_OUT:
+        return suspects
+    return [suspect for suspect in suspects if is_harmful([suspect])] or suspects
+
+
+class NextRun:
+    """The repaired program, tried with some of the leftovers. Its methods raise `TrialError`."""
+
+    def __init__(self, trials: Trials, texts: Texts, leftovers: list[Leftover]) -> None:
+        self._trials = trials
+        self._texts = texts
+        self._by_kind = {kind: [x for x in leftovers if x.kind is kind] for kind in Left}
+        self._has_repeat = False
+
+    def harmful_gradients(self) -> list[Leftover]:
+        """Those that the program uses or keeps, and does not clear first."""
+        by_root: dict[str, list[Leftover]] = {}
+        for leftover in self._by_kind[Left.GRADIENT]:
+            by_root.setdefault(leftover.root, []).append(leftover)
+
+        def is_harmful(groups: list[list[Leftover]]) -> bool:
+            outcome = self._run([leftover for group in groups for leftover in group])
+            # One that a backward only adds to may still be cleared before it is used.
+            return self._fails(outcome) or bool(self._differing(outcome) - {Part.GRADIENTS})
+
+        return [x for group in _culprits(list(by_root.values()), is_harmful) for x in group]
+
+    def harmful_graphs(self) -> list[Leftover]:
+        return _culprits(self._by_kind[Left.GRAPH], lambda some: self._fails(self._run(some)))
+
+    def harmful_values(self) -> list[Leftover]:
+        """Those that change what is computed, apart from state that training keeps moving."""
+        suspects = [x for x in self._by_kind[Left.VALUES] if x.name not in self._clean[1]]
+        unknown = [leftover for leftover in suspects if leftover.values is None]
+        known = [leftover for leftover in suspects if leftover.values is not None]
+        return unknown + _culprits(known, lambda some: self._computes_otherwise(self._run(some)))
+
+    def harmful_files(self, changed: list[str], removed: list[str]) -> list[str]:
+        """Those that make the program fail, and the removed ones that it goes on without.
+
+        One that was only saved over is taken for a later checkpoint.
+        """
+        if not changed:
+            return []
+        now = self._run(files=changed)
+        if now.error and self._fails(now):
+            return _culprits(changed, lambda some: self._fails(self._run(files=some)))
+        others = [path for path in changed if path not in removed]
+
+        def is_missed(some: list[str]) -> bool:
+            return self._computes_otherwise(self._run(files=others + some))
+
+        return _culprits(removed, is_missed) if removed and not is_missed([]) else []
+
+    def old_values(self, leftover: Leftover) -> bytes:
+        return self._trials.run(f"keeping the old values of {leftover.name}", _saved, leftover)
+
+    @cached_property
+    def _clean(self) -> tuple[Outcome, set[str]]:
+        return self._job([], self._by_kind[Left.VALUES], ())
+
+    @cached_property
+    def _differences(self) -> Differences:
+        return Differences(self._clean[0].results, MIN_PASSES)
+
+    def _job(self, planted: list[Leftover], followed: list[Leftover], files: Sequence[str]) -> Any:
+        texts, label = self._texts, "the repair, after the failed run"
+        return self._trials.run(label, _run, texts, planted, followed, edited=texts, as_now=files)
+
+    def _run(self, planted: Sequence[Leftover] = (), files: Sequence[str] = ()) -> Outcome:
+        return self._job(list(planted), [], files)[0]
+
+    def _fails(self, outcome: Outcome) -> bool:
+        return outcome.error != self._clean[0].error
+
+    def _differing(self, outcome: Outcome) -> set[Part | str]:
+        if not self._has_repeat and self._differences.differing(outcome.results):
+            self._differences.add_repeat(self._run().results)
+            self._has_repeat = True
+        return set(self._differences.differing(outcome.results))
+
+    def _computes_otherwise(self, outcome: Outcome) -> bool:
+        """Whether it fails or trains otherwise. With no backward, its variables count."""
+        if self._fails(outcome):
+            return True
+        differing = self._differing(outcome)
+        if outcome.results.passes:
+            return bool(differing & {Part.LOSSES, Part.GRADIENTS})
+        return bool(differing)
