@@ -1,10 +1,11 @@
-"""What depends on CPython's bytecode and on how its frames hold their variables."""
+"""What depends on CPython's bytecode, its frames' variables, and the names of its files."""
 
 from __future__ import annotations
 
 import ctypes
 import dis
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,35 @@ _UNSHARED_SNAPSHOT = 3  # references: the frame's, our variable's and `getrefcou
 if SNAPSHOTS_LOCALS:
     _prototype = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)
     _locals_to_fast = _prototype(("PyFrame_LocalsToFast", ctypes.pythonapi))
+
+
+def folders_of(file: str) -> tuple[str, ...]:
+    """The folder of a module's file, as loaded and with links followed, each ending in `os.sep`.
+
+    The link may be a folder on the way, or each file may be one, as Nix and uv can lay them out.
+    """
+    folder = os.path.dirname(file)
+    names = folder, os.path.realpath(folder), os.path.dirname(os.path.realpath(file))
+    return tuple(dict.fromkeys(os.path.join(name, "") for name in names))
+
+
+def path_below(folders: tuple[str, ...], filename: str) -> str | None:
+    """A file's path from the first folder that holds it, as named or with links followed."""
+    for path in (filename, os.path.realpath(filename)):
+        for folder in folders:
+            if path.startswith(folder):
+                return path.removeprefix(folder)
+    return None
+
+
+# Not from `sysconfig`, which under Homebrew names a link that no module is loaded through.
+_STDLIB_DIRS = folders_of(threading.__file__)
+
+
+def path_in_stdlib(filename: str) -> str | None:
+    """A file's path within the standard library, or None if it is no part of that."""
+    path = path_below(_STDLIB_DIRS, filename)
+    return None if path is None or path.startswith("site-packages" + os.sep) else path
 
 
 def is_top_level(code: CodeType) -> bool:

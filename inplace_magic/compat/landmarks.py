@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import inspect
 import os
-import sysconfig
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ import torch
 import torch.utils.checkpoint
 
 from .distributed import DDP_BUFFER_SYNC
-from .frames import variables_of
+from .frames import folders_of, path_below, path_in_stdlib, variables_of
 from .nodes import CustomNode, Node
 
 
@@ -194,23 +194,23 @@ _BY_NAME = {(entry.module, entry.name): entry for entry in ENTRIES}
 _COMPILED_BACKWARD = LandmarkEntry(
     Landmark.COMPILED_BACKWARD, "torch._functorch._aot_autograd.runtime_wrappers", "backward"
 )
-_ROOTS = (os.path.dirname(os.path.dirname(torch.__file__)), sysconfig.get_path("stdlib"))
+_TORCH_DIRS = folders_of(torch.__file__)
 _DISPATCHING = frozenset(
     "torch._tensor torch.overrides torch.functional torch.nn.functional torch._jit_internal "
     "torch._ops torch.utils._device torch.distributed.c10d_logger".split()
 )
 
 
-def _module_of(code: CodeType) -> str | None:
-    for root in _ROOTS:
-        if code.co_filename.startswith(root + os.sep):
-            stem = code.co_filename[len(root) + 1 :].removesuffix(".py")
-            return stem.replace(os.sep, ".").removesuffix(".__init__")
-    return None
+@cache
+def _module_of(filename: str) -> str:
+    """The name of the module in a file of torch or the standard library, and else empty."""
+    in_torch = path_below(_TORCH_DIRS, filename)
+    path = f"torch.{in_torch}" if in_torch else path_in_stdlib(filename) or ""
+    return path.removesuffix(".py").replace(os.sep, ".").removesuffix(".__init__")
 
 
 def landmark(code: CodeType) -> LandmarkEntry | None:
-    module = _module_of(code) or ""
+    module = _module_of(code.co_filename)
     if (module, code.co_name) == _COMPILED_BACKWARD[1:3]:
         return _COMPILED_BACKWARD
     entry = _BY_NAME.get((module, code.co_qualname.replace(".<locals>", "")))
@@ -225,7 +225,7 @@ def called_module(frame: FrameType) -> Any:
 
 def only_dispatches(code: CodeType) -> bool:
     """Whether it is one of torch's thin wrappers, which no reader wants as the place of a call."""
-    return _module_of(code) in _DISPATCHING
+    return _module_of(code.co_filename) in _DISPATCHING
 
 
 def is_loader_worker(process: Any) -> bool:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import sys
-import sysconfig
 from dataclasses import replace
 from pathlib import PurePath
 from types import ModuleType
 
+from ..compat.frames import path_in_stdlib
 from ..model import Location, Mark
 
 
 def _short_path(library: Location) -> PurePath:
-    path = PurePath(library.filename)
-    homes = [folder for folder in path.parents if folder.name in ("site-packages", "dist-packages")]
-    return path.relative_to(homes[0]) if homes else path
+    for path in map(PurePath, (library.filename, os.path.realpath(library.filename))):
+        for folder in path.parents:
+            if folder.name in ("site-packages", "dist-packages"):
+                return path.relative_to(folder)
+    return PurePath(library.filename)
 
 
 def _is_telling(mark: Mark, library: Location, others: list[Mark]) -> bool:
     """The inside of `nn.Linear` or of `SGD.step` says no more than its name does."""
     path, owner = _short_path(library), mark.place.owner
-    if not library.source or path.is_relative_to(sysconfig.get_path("stdlib")):
+    if not library.source or path_in_stdlib(library.filename):
         return False
     is_plain = owner and mark.place.in_library and (owner.is_single or owner.is_optimizer)
     if path.parts[0] != "torch" or not is_plain:

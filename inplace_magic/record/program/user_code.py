@@ -7,7 +7,6 @@ import linecache
 import os
 import site
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,22 +16,17 @@ from types import FrameType, FunctionType
 
 import torch
 
+from ...compat.frames import folders_of, path_below, path_in_stdlib
 from ...model import Location, Source
 from .file_texts import is_out_of_date
 
 PACKAGE_DIR = str(Path(__file__).parents[2]) + os.sep
 TORCH_DIR = os.path.dirname(torch.__file__) + os.sep
 RELAY_NAME = "<torch call>"
-_LIBRARY_DIRS = tuple(
-    {
-        os.path.realpath(folder) + os.sep
-        for folder in (
-            PACKAGE_DIR,
-            sysconfig.get_path("stdlib"),
-            site.getusersitepackages(),
-            *site.getsitepackages(),
-        )
-    }
+_OURS_AND_TORCHS = (*folders_of(PACKAGE_DIR + "__init__.py"), *folders_of(torch.__file__))
+_SITE_DIRS = tuple(
+    os.path.realpath(folder) + os.sep
+    for folder in (site.getusersitepackages(), *site.getsitepackages())
 )
 _GENERATED = ("<frozen", "<timed", "<magic-", "<eval_with_key", "<attrs", "<decorator-gen")
 
@@ -43,25 +37,33 @@ DescribeCell = Callable[[str], Source | None]
 def is_library_file(filename: str) -> bool:
     if filename.startswith("<"):
         return filename.startswith(_GENERATED)
+    if path_in_stdlib(filename) or path_below(_OURS_AND_TORCHS, filename):
+        return True
+    # A project linked into site-packages is the user's, unless an installer lists its files.
     path = Path(os.path.realpath(filename))
     return (
-        str(path).startswith(_LIBRARY_DIRS)
+        str(path).startswith(_SITE_DIRS)
         or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
         or any(part.startswith("torchinductor_") for part in path.parts)
-        or any(path.relative_to(folder).as_posix() in _installed(folder) for folder in path.parents)
+        or _is_installed(path)
+        or _is_installed(Path(os.path.abspath(filename)))
     )
 
 
 @cache
 def is_third_party(filename: str) -> bool:
     """Whether it is installed code other than torch's and ours."""
-    return is_library_file(filename) and not filename.startswith((PACKAGE_DIR, TORCH_DIR))
+    return is_library_file(filename) and not path_below(_OURS_AND_TORCHS, filename)
+
+
+def _is_installed(path: Path) -> bool:
+    return any(path.relative_to(folder).as_posix() in _installed(folder) for folder in path.parents)
 
 
 @cache
 def _installed(folder: Path) -> frozenset[str]:
     """The files that an installer put into a folder, as `pip --target` does."""
-    if not any(os.path.realpath(entry) == str(folder) for entry in sys.path):
+    if os.path.realpath(folder) not in map(os.path.realpath, sys.path):
         return frozenset()
     records = [record.read_text("utf-8", "replace") for record in folder.glob("*.dist-info/RECORD")]
     return frozenset(line.partition(",")[0] for text in records for line in text.splitlines())
@@ -128,7 +130,8 @@ def _files_of(module: str) -> list[str]:
     spec = importlib.util.find_spec(top)
     if spec is None or spec.submodule_search_locations is None:
         return [os.path.realpath(spec.origin)] if spec and spec.origin else []
-    stems = [os.path.realpath(os.path.join(f, *inner)) for f in spec.submodule_search_locations]
+    stems = [os.path.join(folder, *inner) for folder in spec.submodule_search_locations]
+    stems += [os.path.realpath(stem) for stem in stems]
     return [stem + ending for stem in stems for ending in (os.sep, ".py")]
 
 
@@ -150,7 +153,7 @@ class UserCode:
         filename, is_import = code.co_filename, code.co_name == "<module>"
         if code.co_name == RELAY_NAME or filename in self._generated:
             return False
-        if self._included and os.path.realpath(filename).startswith(self._included):
+        if self._included and path_below(self._included, filename) is not None:
             return not is_import or frame.f_globals.get("__name__") == "__main__"
         if is_import and _is_imported_by_library(frame) and _is_temporary(filename):
             if os.path.getmtime(filename) >= self._started - 0.05:  # file clocks are coarse
