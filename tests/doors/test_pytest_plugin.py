@@ -160,3 +160,47 @@ def test_an_unknown_kind_is_a_usage_error(tmp_path):
     done = python(tmp_path, "-m", "pytest", "--autograd-watch", "--autograd-watch-ignore=typo")
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert "'typo'" in done.stderr and "silent-overwrite" in done.stderr
+
+
+OLD_PLUGGY = """\
+import pytest
+
+def hookimpl(function=None, hookwrapper=False, tryfirst=False, trylast=False, specname=None):
+    return lambda function: function
+
+pytest.hookimpl = hookimpl
+"""
+OLD_PYTEST = "import pytest\ndel pytest.ExceptionInfo.from_exception\n"
+MARKED = """\
+import pytest
+
+@pytest.mark.autograd_watch(False)
+def test_off(): pass
+
+@pytest.mark.autograd_watch
+def test_on(): pass
+"""
+
+
+def run_under(old, folder, monkeypatch, *options):
+    """A run whose only plugin is ours, loaded after `old` has taken away what is new."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    (folder / "old.py").write_text(old)
+    (folder / "test_suite.py").write_text(MARKED)
+    return python(folder, "-m", "pytest", "-pold", "-pinplace_magic.pytest_plugin", *options)
+
+
+def test_an_old_pluggy_runs_the_tests_that_are_not_watched(tmp_path, monkeypatch):
+    done = run_under(OLD_PLUGGY, tmp_path, monkeypatch, "-k", "test_off")
+    assert done.returncode == 0 and "1 passed" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "options"),
+    [(OLD_PLUGGY, []), (OLD_PYTEST, ["--autograd-watch"])],
+    ids=["pluggy-and-marker", "pytest-and-flag"],
+)
+def test_watching_names_the_versions_that_it_needs(tmp_path, monkeypatch, old, options):
+    done = run_under(old, tmp_path, monkeypatch, *options)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR and "Traceback" not in done.stderr
+    assert done.stderr.count("needs pytest 7.4 and pluggy 1.2 or later") == 1

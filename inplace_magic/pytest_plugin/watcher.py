@@ -1,7 +1,4 @@
-"""The pytest door: `pytest --autograd-watch`, and the `autograd_watch` marker.
-
-pytest loads this in every run, so torch is imported only once a test is to be watched.
-"""
+"""The hooks that watch a test, and fail it for what they find."""
 
 from __future__ import annotations
 
@@ -9,89 +6,22 @@ import dataclasses
 import hashlib
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
-from itertools import islice
+from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING
 
 import pytest
 
-from .findings.evidence import evidence_of
-from .findings.ignoring import load_ignores, parse_kinds
-from .model import Finding, Severity
-from .options import FLAGS, parse_packages
-from .view import text
+from ..findings.evidence import evidence_of
+from ..findings.ignoring import load_ignores, parse_kinds
+from ..model import Finding, Severity
+from ..options import parse_packages
+from ..view import text
+from .marker import read_marker
+from .summary import TITLE, Verdict
 
 if TYPE_CHECKING:
-    from .trace import Session, Trace
-
-MARKER = "autograd_watch"
-TITLE = "autograd watch"
-MAX_REASONS = 5
-
-
-class Verdict(TypedDict):
-    """What the summary needs of one test. It rides on the report, which xdist sends as it is."""
-
-    findings: dict[str, str]  # a line of text, by the kind and the place of the write
-    expected: int
-    ignored: int
-    unchecked: list[str]
-    notices: list[str]
-    hid_from_tracer: bool
-
-
-def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("autograd-watch", "in-place writes that break a gradient")
-    group.addoption(
-        "--autograd-watch",
-        action="store_true",
-        help="Watch each test, and fail it if an in-place write breaks a gradient.",
-    )
-    group.addoption(
-        "--autograd-watch-save",
-        metavar="FOLDER",
-        help="Save a page in FOLDER for each test that has an error or a warning.",
-    )
-    for name in ("ignore", "include", "eager"):
-        group.addoption(f"--autograd-watch-{name}", **FLAGS[name])
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers",
-        f"{MARKER}(enabled=True, *, ignore=()): watch this test for in-place writes that break a "
-        "gradient, or with False do not",
-    )
-    config.pluginmanager.register(Summary(), "autograd-watch-summary")
-    if config.option.autograd_watch:
-        _start_watching(config)
-
-
-def pytest_collection_finish(session: pytest.Session) -> None:
-    config = session.config
-    if not config.option.autograd_watch:
-        if any(item.get_closest_marker(MARKER) for item in session.items):
-            _start_watching(config)
-
-
-def _start_watching(config: pytest.Config) -> None:
-    try:
-        config.pluginmanager.register(Watcher(config), "autograd-watch")
-    except (ValueError, OSError) as error:
-        raise pytest.UsageError(f"autograd-watch: {error}") from None
-
-
-def _read_marker(item: pytest.Item) -> tuple[bool, Any]:
-    def autograd_watch(enabled: bool = True, *, ignore: Any = ()) -> tuple[bool, Any]:
-        if not isinstance(enabled, bool):
-            raise ValueError(f"the marker takes True or False, not {enabled!r}")
-        return enabled, ignore
-
-    if marker := item.get_closest_marker(MARKER):
-        return autograd_watch(*marker.args, **marker.kwargs)
-    return item.config.option.autograd_watch, ()
+    from ..trace import Session, Trace
 
 
 def _identity(finding: Finding) -> str:
@@ -127,7 +57,7 @@ class Watcher:
     def _start(self, item: pytest.Item) -> None:
         option = item.config.option
         try:
-            enabled, kinds = _read_marker(item)
+            enabled, kinds = read_marker(item)
             if not enabled:
                 return
             everywhere = self._ignores.everywhere | parse_kinds(kinds)
@@ -135,9 +65,9 @@ class Watcher:
             include = parse_packages(option.autograd_watch_include)
         except (TypeError, ValueError) as error:
             raise pytest.fail.Exception(f"autograd-watch: {error}", pytrace=False) from None
-        from .record.limits import Limits
-        from .record.program.user_code import is_library_file
-        from .trace import Session
+        from ..record.limits import Limits
+        from ..record.program.user_code import is_library_file
+        from ..trace import Session
 
         module = getattr(item, "module", None)
         if module is not None and is_library_file(str(item.path)):  # as under `--pyargs`
@@ -222,7 +152,7 @@ class Watcher:
         """
         if call.excinfo is not None and call.excinfo.value is not self._failure:
             if self._trace is not None or self._session is not None:
-                from .record.program.tracebacks import hide_our_frames
+                from ..record.program.tracebacks import hide_our_frames
 
                 hide_our_frames(call.excinfo.value)
                 if call.excinfo.value.__traceback__ is not None:
@@ -245,61 +175,3 @@ def _add_section(report: pytest.TestReport, content: str) -> None:
         add(TITLE, content)
     else:
         report.sections.append((TITLE, content))
-
-
-class Summary:
-    def __init__(self) -> None:
-        self._verdicts: list[tuple[str, Verdict]] = []
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if verdict := getattr(report, "autograd_watch", None):
-            self._verdicts.append((report.nodeid, verdict))
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._verdicts:
-            terminalreporter.section(TITLE)
-            for line in self._lines():
-                terminalreporter.line(line)
-
-    def _lines(self) -> Iterator[str]:
-        verdicts = [verdict for _, verdict in self._verdicts]
-        findings, reasons = self._tests_by("findings"), self._tests_by("unchecked")
-        wording = {key: line for each in verdicts for key, line in each["findings"].items()}
-        yield from _listed((wording[key], tests) for key, tests in findings.items())
-        yield from self._tests_by("notices")
-        counts = [
-            f"{text.plural(len(verdicts), 'test')} watched",
-            text.plural(len(findings), "distinct finding"),
-        ]
-        if expected := sum(verdict["expected"] for verdict in verdicts):
-            counts.append(f"{text.plural(expected, 'error')} expected")
-        if ignored := sum(verdict["ignored"] for verdict in verdicts):
-            counts.append(f"{text.plural(ignored, 'finding')} ignored")
-        yield ", ".join(counts) + "."
-        if incomplete := sum(bool(verdict["unchecked"]) for verdict in verdicts):
-            yield f"{text.plural(incomplete, 'test')} not fully checked:"
-            yield from _listed(islice(reasons.items(), MAX_REASONS))
-            if (more := len(reasons) - MAX_REASONS) > 0:
-                yield f"and {text.plural(more, 'more reason')}"
-        if hidden := sum(verdict["hid_from_tracer"] for verdict in verdicts):
-            yield (
-                f"Another trace function was set aside during {text.plural(hidden, 'watched test')}"
-                ", so any coverage figures are too low. Measure coverage in a run of its own."
-            )
-
-    def _tests_by(self, key: Literal["findings", "unchecked", "notices"]) -> dict[str, list[str]]:
-        """The tests that have each line under this key.
-
-        Sorted by test, since xdist's order changes from run to run.
-        """
-        tests = defaultdict(list)
-        for nodeid, verdict in sorted(self._verdicts, key=lambda pair: pair[0]):
-            for line in verdict[key]:
-                tests[line].append(nodeid)
-        return tests
-
-
-def _listed(lines_and_tests: Iterable[tuple[str, list[str]]]) -> Iterator[str]:
-    for line, (first, *others) in lines_and_tests:
-        yield line
-        yield f"  in {first}" + (f" and {text.plural(len(others), 'more test')}" if others else "")
