@@ -1,20 +1,27 @@
 """Imitations of the systems that CI does not run on."""
 
+import runpy
 import sys
 import threading
+import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from packaging import markers, tags
+from packaging.requirements import Requirement
 
 from inplace_magic.compat.frames import folders_of, path_below
 from inplace_magic.compat.landmarks import Landmark, landmark
 from inplace_magic.findings.library_lines import library_line, without_clutter
 from inplace_magic.model import Location, Mark, Place
 from inplace_magic.record.program.user_code import UserCode, is_library_file
+from inplace_magic.view import layout
 
 from .doors.test_command_line import python
 
+CHECKOUT = Path(__file__).parents[1]
 STDLIB = Path(threading.__file__).parent
 HOMEBREW = """\
 import os, sysconfig
@@ -94,3 +101,69 @@ def test_files_that_an_installer_linked_to_its_cache_are_a_library(tmp_path, mon
     exec(compile(installed.read_text(), installed, "exec"), names)
     assert not UserCode((), None).has(names["frame"]())
     assert UserCode(("layers",), None).has(names["frame"]())
+
+
+def system(platform, machine, implementation="CPython"):
+    return {
+        "sys_platform": platform,
+        "platform_machine": machine,
+        "platform_python_implementation": implementation,
+    }
+
+
+LINUX, WINDOWS_ON_ARM = system("linux", "x86_64"), system("win32", "ARM64")
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    """Gives the packages that we require on one system, if a Python on another built us."""
+    hatchling = SimpleNamespace(MetadataHookInterface=SimpleNamespace, BuildHookInterface=object)
+    for name in ("metadata", "builders.hooks"):  # it is only in the build's own environment
+        monkeypatch.setitem(sys.modules, f"hatchling.{name}.plugin.interface", hatchling)
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))
+    config = project["tool"]["hatch"]["metadata"]["hooks"]["custom"]
+    hook = runpy.run_path(str(CHECKOUT / "hatch_build.py"))["Dependencies"](config=config)
+    evaluate = markers.Marker.evaluate
+
+    def names(tag, builder, target):
+        monkeypatch.setattr(tags, "sys_tags", lambda: tags.parse_tag(tag))
+        monkeypatch.setattr(markers.Marker, "evaluate", lambda marker: evaluate(marker, builder))
+        hook.update(metadata := {})
+        required = map(Requirement, metadata["dependencies"])
+        return {each.name for each in required if not each.marker or evaluate(each.marker, target)}
+
+    return names
+
+
+@pytest.mark.parametrize(
+    ("tag", "here", "has_wheel"),
+    [
+        ("cp310-abi3-manylinux_2_28_x86_64", LINUX, True),
+        ("cp310-abi3-manylinux_2_28_aarch64", system("linux", "aarch64"), True),
+        ("cp310-abi3-macosx_11_0_arm64", system("darwin", "arm64"), True),
+        ("cp310-abi3-macosx_11_0_x86_64", system("darwin", "x86_64"), True),
+        ("cp310-abi3-win_amd64", system("win32", "AMD64"), True),
+        ("cp310-abi3-win_amd64", WINDOWS_ON_ARM, True),
+        ("cp310-abi3-win_arm64", WINDOWS_ON_ARM, False),
+        ("cp310-abi3-win32", system("win32", "AMD64"), False),
+        ("cp310-abi3-musllinux_1_2_x86_64", LINUX, False),
+        ("cp310-abi3-manylinux_2_17_x86_64", LINUX, False),
+        ("cp314-cp314t-manylinux_2_28_x86_64", LINUX, False),
+        ("pp311-pypy311_pp73-manylinux_2_28_x86_64", system("linux", "x86_64", "PyPy"), False),
+    ],
+)
+def test_pygraphviz_is_required_only_where_it_has_a_wheel(installed, tag, here, has_wheel):
+    names = installed(tag, here, here)
+    assert "torch" in names and ("pygraphviz" in names) == has_wheel
+
+
+def test_a_wheel_from_linux_needs_no_compiler_on_windows_on_arm(installed):
+    assert "pygraphviz" not in installed("cp310-abi3-manylinux_2_28_x86_64", LINUX, WINDOWS_ON_ARM)
+
+
+def test_without_pygraphviz_and_dot_the_page_says_what_to_install(watched, tmp_path, monkeypatch):
+    (tmp_path / "pygraphviz.py").write_text("raise ModuleNotFoundError('pygraphviz')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(layout.shutil, "which", lambda name: None)
+    page = watched("y = torch.ones(2, requires_grad=True).exp()\ny += 1").trace.to_html()
+    assert "apt install graphviz" in page and "overwrote" in page
