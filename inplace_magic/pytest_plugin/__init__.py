@@ -43,7 +43,23 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
     if not config.option.autograd_watch and any(map(asks_to_be_watched, session.items)):
-        _start_watching(config)
+        try:
+            _start_watching(config)
+        except pytest.UsageError as error:
+            if not hasattr(config, "workerinput"):
+                raise
+            config.pluginmanager.register(FailMarkedTests(str(error)))
+
+
+class FailMarkedTests:
+    """Stands for a usage error in an xdist worker, where raising one crashes the run."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if asks_to_be_watched(item):
+            pytest.fail(self._message, pytrace=False)
 
 
 def _can_watch() -> bool:

@@ -204,3 +204,9 @@ def test_watching_names_the_versions_that_it_needs(tmp_path, monkeypatch, old, o
     done = run_under(old, tmp_path, monkeypatch, *options)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR and "Traceback" not in done.stderr
     assert done.stderr.count("needs pytest 7.4 and pluggy 1.2 or later") == 1
+
+
+def test_a_worker_that_cannot_watch_fails_only_the_marked_tests(tmp_path, monkeypatch):
+    worker = "def pytest_configure(config): config.workerinput = {}"
+    done = run_under(OLD_PLUGGY + worker, tmp_path, monkeypatch)
+    assert "1 passed, 1 error" in done.stdout and "needs pytest 7.4" in done.stdout
