@@ -55,8 +55,9 @@ newest() {
 }
 
 real-models() {
-  make_newest torchvision transformers accelerate peft lightning captum
+  make_newest torchvision transformers accelerate peft lightning torchmetrics captum
   "$home/newest/bin/python" -m scripts.real_models
+  "$home/newest/bin/python" -m scripts.real_repairs
 }
 
 for name in "$@"; do

@@ -16,7 +16,7 @@ from asttokens import ASTText
 
 from ..model import Location, Place, Source, Span
 from .edit import Edit, Replacement, replaced
-from .expressions import has_name, method_of
+from .expressions import DEFINITIONS, has_name, method_of
 
 _SHELL_SYNTAX = re.compile(r"^(\s*(?:[\w.,\s]+=\s*)?)([%!?].+)$")
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.AugAssign, ast.Subscript, ast.Attribute)
@@ -301,6 +301,9 @@ class Document:
             return ()
         for statement in self.tree.body[ast.get_docstring(self.tree) is not None :]:
             if getattr(statement, "module", None) != "__future__":
+                if isinstance(statement, DEFINITIONS) and statement.decorator_list:
+                    start = self.text.rfind("@", 0, self.range(statement.decorator_list[0])[0])
+                    return ((start, start, "import torch\n"),)
                 return (self.insert_before(statement, "import torch"),)
         return ()
 

@@ -36,6 +36,7 @@ class LeafNames:
         self._variables = variables
         self._reached: set[Memory | None] = set()
         self._passes = 0
+        self.frozen_elements = 0  # of the parameters in reach that require no grad
 
     def note(self, leaves: list[Tensor]) -> None:
         """Take in the leaves that one backward gives a gradient."""
@@ -52,11 +53,15 @@ class LeafNames:
         """The best name of each leaf: its place in a model, before that in an optimizer."""
         variables = self._variables()
         names: dict[Memory, list[str]] = {}
+        frozen: dict[int, int] = {}
         for root in users_names(variables):
             for name, value in values_under(root, variables[root]):
                 is_leaf = is_tensor(value) and value._base is None and value.is_leaf
                 if is_leaf and value.requires_grad and (memory := memory_of(value)):
                     names.setdefault(memory, []).append(name)
+                elif type(value) is Parameter and not value.requires_grad:
+                    frozen[id(value)] = value.numel()
+        self.frozen_elements = sum(frozen.values())
         return {
             memory: min(
                 found, key=lambda name: (".param_groups" in name, "." not in name, len(name))

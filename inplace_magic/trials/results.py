@@ -95,8 +95,11 @@ def _sketch_of(value: Any) -> Sketch | None:
 
 def collect_variables(results: Results, variables: Mapping[str, Any], shown: object) -> None:
     roots = [(name, variables[name]) for name in users_names(variables)]
+    known: dict[int, tuple[Any, Sketch | None]] = {}  # a model is often under several variables
     with hidden_from_modes():
         for root, holder in [*roots, (SHOWN, shown)]:
             for name, value in values_under(root, holder):
-                if (found := _sketch_of(value)) is not None:
+                if id(value) not in known:
+                    known[id(value)] = value, _sketch_of(value)
+                if (found := known[id(value)][1]) is not None:
                     results.variables[name] = found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 MIN_PASSES = 3  # after the fault
 MAX_PASSES = 64
 # Between those, the window ends once its graphs have had this much work. A unit is one element of
-# a gradient. All of it takes a few seconds on one thread.
+# a gradient or of a frozen weight. All of it takes a few seconds on one thread.
 MAX_WORK = 10**8
 WORK_OF_A_NODE = 4000
 FIRST_PASSES = 32  # which are compared too

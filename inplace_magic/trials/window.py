@@ -108,17 +108,21 @@ class Window:
         finally:
             with hidden_from_modes():
                 self._names.note(leaves)
+        self._add_work(self._names.frozen_elements)  # a frozen backbone is in no graph
         with hidden_from_modes():
             grads = returned or [leaf.grad for leaf in dict.fromkeys(leaves)]
             results.gradients[results.passes] = [sketch(g) for g in grads if g is not None]
         return returned
 
     def _count_work(self, outputs: Any) -> list[Any]:
-        """The nodes of a backward, whose size is added to the work from the fault on."""
+        """The nodes of a backward, whose size is added to the work."""
         nodes = list(_nodes_behind(outputs))
-        if self.results.passes >= (self._stop.fault or 0):
-            self.results.work += sum(WORK_OF_A_NODE + incoming_elements(node) for node in nodes)
+        self._add_work(sum(WORK_OF_A_NODE + incoming_elements(node) for node in nodes))
         return nodes
+
+    def _add_work(self, work: int) -> None:
+        if self.results.passes >= (self._stop.fault or 0):
+            self.results.work += work
 
     def _note_reruns(self, nodes: list[Any]) -> None:
         """Note whether a backward from the same line has been through one of these before."""

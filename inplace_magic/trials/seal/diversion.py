@@ -134,7 +134,8 @@ class Diversion:
             real = getattr(owner, name)
 
             def diverted(*args: Any, **kwargs: Any) -> Any:
-                if len(args) > position and isinstance(args[position], str | os.PathLike):
+                has_path = len(args) > position and isinstance(args[position], str | os.PathLike)
+                if has_path and not self.is_busy:
                     find = self._find_for_native
                     place = self._call(find, real, args[position], writes)
                     args = (*args[:position], place, *args[position + 1 :])
