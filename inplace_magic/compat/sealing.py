@@ -60,8 +60,9 @@ def safetensors_functions() -> tuple[Any, Any] | None:
 
 def shell_functions() -> list[tuple[Any, str]]:
     """The owner and name of those that run a command with no `Popen`, and give only its status."""
-    shell = sys.modules.get("IPython.core.interactiveshell")  # for a notebook's `!command`
-    return [(owner, "system") for owner in (os, shell) if hasattr(owner, "system")]
+    shells = "IPython.core.interactiveshell", "ipykernel.zmqshell"  # for a notebook's `!command`
+    owners = os, *map(sys.modules.get, shells)
+    return [(owner, "system") for owner in owners if hasattr(owner, "system")]
 
 
 @contextlib.contextmanager

@@ -58,6 +58,12 @@ def test_no_answer_is_made_up_for_another_question(earlier, fixed, asking, reaso
     assert not (fix.verified or fix.failed) and reason in fix.reason, fix.reason
 
 
+def test_a_spawned_trial_may_ask_what_the_kernel_has_cached(shell, earlier, fixed):
+    shell.run_line_magic("config", "AutogradWatch.trials = 'spawn'")
+    earlier("import platform; platform.processor()")
+    assert best(fixed("platform.processor()")).verified
+
+
 class Noisy(Dataset):
     """Each worker counts its own calls, and draws its own numbers."""
 

@@ -203,10 +203,12 @@ def test_apply_takes_a_model_in_an_earlier_cell_to_a_training_cell_that_runs(bro
 
 def test_apply_does_not_offer_the_old_text_of_a_cell_that_was_edited(browser, server):
     (server.folder / "losses.py").write_text(LOSSES.replace("t *= 2", "t = t * 2"))
-    server.write("edited.ipynb", [SETUP, MODEL, TRAIN])
+    asking = TRAIN.replace("\n", "\n!echo the kernel runs this in its own way\n")
+    server.write("edited.ipynb", [SETUP, MODEL, asking])
     notebook = Notebook(browser, server, "edited.ipynb")
     notebook.run(0, 1, 2)
     editor, fix = notebook.cell(1).locator(".cm-content"), notebook.viewer(2).locator(".fix").first
+    expect(fix).to_contain_text("✓ verified")
     editor.press("Control+End")
     editor.press_sequentially("  # mine")
     fix.get_by_role("button", name="Apply").click()

@@ -98,9 +98,12 @@ def _described(event: str, args: tuple[Any, ...]) -> str:
 
 
 def _is_housekeeping() -> bool:
-    """A library that is loading, or a compiler at work. Neither is an effect of the cell's."""
+    """Whether a library is loading, a compiler is at work, or `platform` asks about the system.
+
+    None is an effect of the cell's. The user's own process may have had the answer cached.
+    """
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if is_compiler(frame):
+        if is_compiler(frame) or frame.f_globals.get("__name__") == "platform":
             return True
         if frame.f_code.co_name == "<module>" and frame.f_globals["__name__"] != "__main__":
             return is_library_file(frame.f_code.co_filename)

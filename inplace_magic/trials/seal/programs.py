@@ -83,9 +83,10 @@ class ProgramNotes:
         log = PipeLog((stream.encoding, stream.errors) if is_text else None)
         binary = stream.buffer if is_text else stream
         raw = getattr(binary, "raw", binary)
+        # A cycle would keep an unbuffered pipe open for longer than the program does.
+        reach = weakref.ref(raw) if raw is stream else lambda: raw
         for name in ("read", "readall", "readinto", "write"):
-            # A strong reference would keep the pipe open for longer than the program does.
-            setattr(raw, name, partial(self._pass_on, weakref.ref(raw), name, log))
+            setattr(raw, name, partial(self._pass_on, reach, name, log))
         return log
 
     def _pass_on(self, raw: Callable[[], Any], name: str, log: PipeLog, *args: Any) -> Any:
