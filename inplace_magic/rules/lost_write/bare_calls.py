@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ...compat.modes import in_transform, unobserved
+from ...compat.op_table import FALSE_COPIES
 from ...model import Location
 from ...record.program.paths import is_tensor
 from ...record.program.syntax import running_part
@@ -41,10 +42,13 @@ class _BareCall(GraphTag):
     is_unread: bool = False  # since its last run
 
     def on_read(self, call: Call) -> bool:
+        passes_on = super().on_read(call)
+        if self.is_unread and _only_hands_on(call):
+            return True
         if self.is_unread and _finds_equal(call):
             self.checks += 1
         self.is_unread = False
-        return super().on_read(call)
+        return passes_on
 
     @property
     def is_measurement(self) -> bool:
@@ -112,6 +116,16 @@ def _operands(call: Call, tensors: list[Tensor]) -> list[object]:
         memory = memory_of(tensor)
         found += (memory, memory and (memory.recent[-1:], tensor.storage_offset()))
     return found
+
+
+def _only_hands_on(call: Call) -> bool:
+    """Whether a call gives the very values that it was given, as on the way to a comparison.
+
+    torch.neg(w)
+    assert torch.equal(w.detach().cpu(), before)
+    """
+    is_a_copy = call.op.name in FALSE_COPIES and is_tensor(call.result)
+    return is_a_copy and call.result.dtype == call.inputs[0].dtype
 
 
 def _finds_equal(call: Call) -> bool:
