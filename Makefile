@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+STANDIN_DIR := build/standin/site-packages
+TORCH = $(shell $(BIN)/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 
+.PHONY: test-devices test-cuda test-mps
 .PHONY: demo test test-3.13 quick expected lint bundle examples screenshots benchmark real-models matrix install-check
 
 demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findings cite
@@ -15,6 +18,13 @@ test: $(READY)
 
 test-3.13:  ## The recorder's and the rules' tests on Python 3.13
 	scripts/matrix.sh recorder-3.13
+
+test-devices: $(READY)  ## tests/devices on the stand-in GPU, as CUDA and as MPS
+	$(BIN)/python -m compileall -q inplace_magic
+	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory -o $(READY) test-cuda test-mps
+
+test-cuda test-mps: test-%: $(STANDIN_DIR)/libstandin.so $(STANDIN_DIR)/sitecustomize.py
+	STANDIN=$* PYTHONPATH=$(CURDIR)/$(STANDIN_DIR) $(BIN)/python -m pytest -q -rfE -p no:cacheprovider tests/devices
 
 quick: $(READY)  ## The tests that start no browser, kernel or other process
 	$(BIN)/pytest -q -n 2 tests/test_layers.py tests/test_source.py tests/test_cases.py \
@@ -55,6 +65,16 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+$(STANDIN_DIR)/libstandin.so: $(STANDIN_DIR)/device.o $(STANDIN_DIR)/kernels.o
+	$(CXX) -shared $^ -L$(TORCH)/lib -lc10 -ltorch_cpu -Wl,-rpath,$(TORCH)/lib -o $@
+
+$(STANDIN_DIR)/sitecustomize.py: tests/standin/sitecustomize.py
+	install -D -m 644 $< $@
+
+$(STANDIN_DIR)/%.o: tests/standin/%.cpp tests/standin/device.h $(READY)
+	mkdir -p $(@D)
+	$(CXX) -std=c++20 -Wall -Werror -fPIC -isystem $(TORCH)/include -c $< -o $@
 
 js/node_modules: js/package-lock.json
 	npm --prefix js ci

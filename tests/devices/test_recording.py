@@ -1,18 +1,20 @@
-"""What must hold on a CUDA device. `timeline/test_devices.py` takes the same path on the CPU."""
+"""Recording on a device. `timeline/test_devices.py` takes the same path on the CPU."""
 
 import pytest
 import torch
 
-from .conftest import dedent, lines
+from ..conftest import dedent, lines
+from .conftest import only_on
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+refusing_waits = only_on("cuda", "no other device can be told to refuse a wait")
 
-X = "x = torch.tensor([1.0, 2.0, 3.0], device='cuda', requires_grad=True)\n"
+X = "x = torch.tensor([1.0, 2.0, 3.0], device=device, requires_grad=True)\n"
 MODEL = """
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(8, 64), nn.ReLU(inplace=True), nn.Dropout(), nn.Linear(64, 2))
-    optimizer = torch.optim.SGD(net.cuda().parameters(), lr=0.1, momentum=0.9)
-    batch = torch.randn(4, 8, device="cuda")
+    optimizer = torch.optim.SGD(net.to(device).parameters(), lr=0.1, momentum=0.9)
+    batch = torch.randn(4, 8, device=device)
 """
 TRAIN = """
 for _ in range(3):
@@ -29,6 +31,20 @@ def test_training_gives_the_same_weights(shell, watched):
     run = watched(dedent(MODEL) + TRAIN)
     torch.testing.assert_close(run.ns["net"].state_dict(), plain, rtol=0, atol=0)
     assert run.alarms == [] and run.trace.complete
+
+
+def test_a_convolution_and_its_statistics_are_left_alone(shell, watched):
+    cell = """
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.ReLU(inplace=True)).to(device)
+        net(torch.randn(3, 1, 4, 4, device=device)).square().sum().backward()
+    """
+    shell.run_cell(dedent(cell)).raise_error()
+    plain = shell.user_ns["net"]
+    run = watched(cell)
+    torch.testing.assert_close(run.ns["net"].state_dict(), plain.state_dict())
+    torch.testing.assert_close(run.ns["net"][0].weight.grad, plain[0].weight.grad)
+    assert plain[1].running_mean.all() and run.trace.findings == []
 
 
 def test_a_loud_fault_has_its_lines(watched):
@@ -60,6 +76,17 @@ def test_values_and_norms_are_shown(watched):
     assert runs[-1].grad_after.values == (200, 200, 200)
 
 
+@refusing_waits
+def test_a_wait_can_be_refused(watched):
+    """If it could not, the next two tests would show nothing."""
+    try:
+        run = watched(f"{X}torch.cuda.set_sync_debug_mode('error')\nx.sum().item()")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert "synchronizing" in str(run.error)
+
+
+@refusing_waits
 def test_the_device_is_not_waited_for_while_the_run_goes_on(shell, watched):
     shell.run_cell(dedent(MODEL) + TRAIN).raise_error()
     mode = "torch.cuda.set_sync_debug_mode"
@@ -73,9 +100,10 @@ def test_the_device_is_not_waited_for_while_the_run_goes_on(shell, watched):
     assert run.changes(5)["loss"].after.values is not None
 
 
+@refusing_waits
 def test_an_update_at_an_index_waits_no_more_than_it_does_unwatched(shell, watched):
-    shell.run_cell("counts, labels = torch.zeros(4).cuda(), torch.tensor([1, 1, 2]).cuda()")
-    shell.run_cell("ones = torch.ones(3).cuda()")
+    shell.run_cell("counts, ones = torch.zeros(4, device=device), torch.ones(3, device=device)")
+    shell.run_cell("labels = torch.tensor([1, 1, 2], device=device)")
     mode = "torch.cuda.set_sync_debug_mode"
     try:
         run = watched(f"{mode}('error')\ncounts[labels] += ones\n{mode}('default')")
