@@ -133,3 +133,16 @@ def test_the_devices_cache_is_freed_before_the_worker_starts(watched, monkeypatc
     monkeypatch.setattr(subprocess, "Popen", refuse_to_start)
     watched(f"{X}y = x.exp()\ny += 1\ny.sum().backward()", FIX)
     assert events == ["free", "worker"]
+
+
+@pytest.mark.xfail(strict=True, reason="read with the modes off, a device with no index is the CPU")
+def test_a_trial_has_the_default_device(watched):
+    cell = """
+        y = torch.ones(2, requires_grad=True).exp()
+        assert not y.is_cpu
+        y += 1
+        y.sum().backward()
+    """
+    with torch.device(DEVICE):
+        run = watched(cell, FIX)
+    assert_repaired(run, "y = y + 1")
