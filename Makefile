@@ -4,8 +4,8 @@ READY := .venv/.ready
 STANDIN_DIR := build/standin/site-packages
 TORCH = $(shell $(BIN)/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 
-.PHONY: test-devices test-cuda test-mps
-.PHONY: demo test test-3.13 quick expected lint bundle examples screenshots benchmark real-models matrix install-check
+.PHONY: demo test test-3.13 test-devices test-cuda test-mps
+.PHONY: quick expected lint bundle examples screenshots benchmark real-models matrix install-check
 
 demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findings cite
 	$(BIN)/jupyter trust examples/*.ipynb
@@ -61,7 +61,7 @@ matrix:
 install-check: $(READY)
 	scripts/check_install.sh
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml hatch_build.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -70,12 +70,15 @@ class Recorder:
         if run.limits.eager:
             self._stance.enter_context(torch.compiler.set_stance("force_eager"))
         if self._progress is not None:
-            ProgressTicker(
-                run, self._progress, lambda: self._threads.statements, PROGRESS_AFTER_SECONDS
-            )
+            ProgressTicker(run, self._progress, lambda: self.statements, PROGRESS_AFTER_SECONDS)
         run.is_active = True
         run.guarded(run.thread, self._raw_writes.look, None)  # what changed while nobody watched
         self._threads.start(root)
+
+    @property
+    def statements(self) -> int:
+        """The number of the user's statements so far."""
+        return self._threads.statements
 
     def so_far(self) -> Recording:
         """The evidence of a run that is still going, with no steps."""
@@ -118,7 +121,7 @@ class Recorder:
             run.explain(Failure(error))
         run.events.run_ends.emit(error)
         run.recording.evidence = list(run.evidence.values())
-        self._timeline.close(self._threads.statements)
+        self._timeline.close(self.statements)
 
 
 _cross_cell = CrossCellState()  # a cache of weak references, since graphs and models outlive a cell

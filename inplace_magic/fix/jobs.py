@@ -23,7 +23,7 @@ from ..trials.reference import as_reference
 from ..trials.results import Printed, Results, collect_variables, without_incidentals
 from ..trials.seal import RefusedError, at_failing_line, refusal_in
 from ..trials.stop_after import WHOLE_RUN, StopAfter, StopReached
-from ..trials.window import Window
+from ..trials.window import Gauge, Window
 from .revision import Texts, revised
 
 
@@ -49,10 +49,10 @@ def observe(
     program: Program,
     run: Callable[[], object],
     stop: StopAfter = WHOLE_RUN,
-    is_enough: Callable[[], bool] = bool,
+    gauge: Gauge | None = None,
 ) -> Outcome:
-    """What a run computes up to its stop, or until it `is_enough`, and how it ends."""
-    window, printed = Window(stop, program.variables, is_enough), Printed()
+    """What a run computes up to its stop, and how it ends."""
+    window, printed = Window(stop, program.variables, gauge or Gauge()), Printed()
     outcome = Outcome(results := window.results)
     try:
         with window.open(), one_dropout_mask(), contextlib.redirect_stdout(printed):
@@ -91,15 +91,20 @@ def as_meant(program: Program, texts: Texts, stop: StopAfter, meant: Meant) -> O
     return outcome
 
 
-class _Showing:
-    """Tells whether a run has shown some findings yet."""
+class _Watching(Gauge):
+    """Has seen enough once a run shows the wanted findings, if any are wanted."""
 
     def __init__(self, recorder: Recorder, wanted: Set[Identity]) -> None:
         self._recorder = recorder
         self._wanted = wanted
         self._count = 0  # of the evidence when it was last diagnosed
 
-    def __call__(self) -> bool:
+    def statements(self) -> int:
+        return self._recorder.statements
+
+    def has_seen_enough(self) -> bool:
+        if not self._wanted:
+            return False
         recording = self._recorder.so_far()
         is_new, self._count = len(recording.evidence) != self._count, len(recording.evidence)
         return is_new and self._wanted <= set(map(identity, diagnose(recording)))
@@ -126,7 +131,7 @@ def watched(
             recorder.stop(None)
             return value
 
-        outcome = observe(program, run, stop, _Showing(recorder, until) if until else bool)
+        outcome = observe(program, run, stop, _Watching(recorder, until))
     recording = recorder.recording
     outcome.findings, outcome.sources = diagnose(recording), recording.sources
     outcome.out_of_reach = revision.out_of_reach

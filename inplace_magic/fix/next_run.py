@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import count
 from typing import Any, TypeVar
 
 from ..compat.modes import unobserved
@@ -17,6 +16,7 @@ from ..trials.leftovers import Left, Leftover, as_file, plant, tensors_of
 from ..trials.program import Program
 from ..trials.runner import Trials
 from ..trials.stop_after import MAX_PASSES, MIN_PASSES, StopAfter
+from ..trials.window import Gauge
 from .differences import Differences, Part
 from .jobs import Outcome, observe
 from .revision import Texts, revised
@@ -27,28 +27,37 @@ _STOP = StopAfter(MAX_PASSES, MIN_PASSES)
 _LOOKED_AT = (1, 2, 3, 4, 5, 8, 16, 32, 64)  # the passes before which moving state is looked for
 
 
+class _Following(Gauge):
+    """Counts, from one backward to another, how often the tensors of some leftovers change."""
+
+    def __init__(self, program: Program, leftovers: list[Leftover]) -> None:
+        self.changes: Counter[str] = Counter()
+        self._variables = program.variables
+        self._leftovers = leftovers
+        self._latest: dict[str, object] = {}
+        self._passes = 0
+
+    def has_seen_enough(self) -> bool:
+        self._passes += 1
+        if self._passes in _LOOKED_AT:
+            with unobserved():
+                values = tensors_of(self._leftovers, self._variables)
+                for leftover, value in zip(self._leftovers, values, strict=True):
+                    now = fingerprint(value, whole=True)
+                    self.changes[leftover.name] += self._latest.get(leftover.name, now) != now
+                    self._latest[leftover.name] = now
+        return False
+
+
 def _run(
     program: Program, texts: Texts, planted: list[Leftover], followed: list[Leftover]
 ) -> tuple[Outcome, set[str]]:
     """A job: the repaired run, and the names among `followed` that change again and again."""
-    changes: Counter[str] = Counter()
-    latest: dict[str, object] = {}
-    passes = count(1)
-
-    def look() -> bool:
-        if followed and next(passes) in _LOOKED_AT:
-            with unobserved():
-                values = tensors_of(followed, program.variables)
-                for leftover, value in zip(followed, values, strict=True):
-                    now = fingerprint(value, whole=True)
-                    changes[leftover.name] += latest.get(leftover.name, now) != now
-                    latest[leftover.name] = now
-        return False
-
     plant(planted, program.variables)
+    following = _Following(program, followed)
     with revised(program, texts) as revision:
-        outcome = observe(program, revision.program.run, _STOP, look)
-    return outcome, {name for name, times in changes.items() if times > 1}
+        outcome = observe(program, revision.program.run, _STOP, following)
+    return outcome, {name for name, times in following.changes.items() if times > 1}
 
 
 def _saved(program: Program, leftover: Leftover) -> bytes:

@@ -23,6 +23,8 @@ class FixedClock:
     Only the user's own lines see this clock. A library's time-outs need the real one.
     """
 
+    slept = 0.0  # the seconds that the user's lines have asked to sleep for, in this process
+
     def __init__(self) -> None:
         self._starts = {name: getattr(time, name)() for name in _CLOCKS}
         self._elapsed = 0.0
@@ -69,7 +71,9 @@ class FixedClock:
 
     def _sleep(self, real: Callable[[float], None], seconds: float) -> None:
         real(seconds)
-        self._elapsed += seconds if _is_called_by_user() else 0
+        if _is_called_by_user():
+            self._elapsed += seconds
+            FixedClock.slept += seconds
 
 
 def _is_called_by_user() -> bool:

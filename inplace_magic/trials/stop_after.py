@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 MIN_PASSES = 3  # after the fault
 MAX_PASSES = 64
-# Between those, the window ends once its graphs have had this much work. A unit is one element of
-# a gradient or of a frozen weight. All of it takes a few seconds on one thread.
+# Between those, the window ends once the run has done this much work: a few seconds' worth on one
+# thread. A unit is one element of a gradient or of a frozen weight.
 MAX_WORK = 10**8
 WORK_OF_A_NODE = 4000
+WORK_OF_A_STATEMENT = 400  # of the user's, in a watched run
+WORK_OF_A_SECOND = MAX_WORK // 3  # that the user's lines ask to sleep for
 FIRST_PASSES = 32  # which are compared too
 PASSES_BEFORE_FAULT = 8
 

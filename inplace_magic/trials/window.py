@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from types import FrameType
 from typing import Any, NoReturn
@@ -21,11 +21,19 @@ from ..compat.nodes import LEAF_NODE, incoming_elements
 from ..compat.patches import wrapped_engine
 from ..compat.tensors import base_of
 from ..record.program.user_code import is_user_frame
+from .fixed_clock import FixedClock
 from .leaves import LeafNames
 from .results import Results, collect_variables
 from .seal import RefusedEffect, hearing_of_effects
 from .sketch import sketch
-from .stop_after import MIN_PASSES, WORK_OF_A_NODE, StopAfter, StopReached
+from .stop_after import (
+    MIN_PASSES,
+    WORK_OF_A_NODE,
+    WORK_OF_A_SECOND,
+    WORK_OF_A_STATEMENT,
+    StopAfter,
+    StopReached,
+)
 from .worker import Worker
 
 
@@ -51,17 +59,26 @@ def _leaves_among(nodes: list[Any]) -> list[Tensor]:
     return [node.variable for node in nodes if type(node).__name__ == LEAF_NODE]
 
 
+class Gauge:
+    """What a job can tell the window of its run. It is asked before each backward."""
+
+    def has_seen_enough(self) -> bool:
+        return False
+
+    def statements(self) -> int:
+        """The number of the user's statements that have run, if they are counted."""
+        return 0
+
+
 class Window:
     """The part of one trial's run that is compared. Only for a trial's process."""
 
-    def __init__(
-        self, stop: StopAfter, variables: Mapping[str, Any], is_enough: Callable[[], bool]
-    ) -> None:
-        """`is_enough` is asked before each backward, and may end the run there."""
+    def __init__(self, stop: StopAfter, variables: Mapping[str, Any], gauge: Gauge) -> None:
         self.results = Results()
         self._stop = stop
         self._variables = variables
-        self._is_enough = is_enough
+        self._gauge = gauge
+        self._other_work = self._work_outside_graphs()
         self._owner = os.getpid(), threading.get_ident()
         self._names = LeafNames(self.results.training, lambda: self._in_reach(_users_frames()))
         self._leaves: list[Tensor] | None = None  # of the backward that is running
@@ -79,8 +96,10 @@ class Window:
             self._leaves += [leaf for leaf in inner if isinstance(leaf, Parameter)]
             return engine(outputs, *args, **kwargs)
         results = self.results
+        before, self._other_work = self._other_work, self._work_outside_graphs()
+        self._add_work(self._other_work - before)
         is_reached = self._stop.is_reached(results.passes, results.work)
-        if results.was_cut_short or is_reached or self._is_enough():
+        if results.was_cut_short or is_reached or self._gauge.has_seen_enough():
             self._cut_short()
         results.passes += 1
         run = self._compared if self._stop.compares(results.passes - 1) else self._unseen
@@ -119,6 +138,10 @@ class Window:
         nodes = list(_nodes_behind(outputs))
         self._add_work(sum(WORK_OF_A_NODE + incoming_elements(node) for node in nodes))
         return nodes
+
+    def _work_outside_graphs(self) -> int:
+        of_statements = self._gauge.statements() * WORK_OF_A_STATEMENT
+        return of_statements + round(FixedClock.slept * WORK_OF_A_SECOND)
 
     def _add_work(self, work: int) -> None:
         if self.results.passes >= (self._stop.fault or 0):

@@ -8,10 +8,9 @@ import torch
 from inplace_magic.trials.runner import chosen_runner
 
 from ..conftest import dedent
-from ..trials.conftest import best
+from ..trials.conftest import FIX, best
 from .conftest import DEVICE, only_on
 
-FIX = "--view none --fix"
 ADVISE = "--view none --advise"
 X = "x = torch.tensor([1.0, 2.0, 3.0], device=device, requires_grad=True)\n"
 fused_dropout = only_on("cuda", "its two forms of dropout draw different masks")
@@ -135,7 +134,6 @@ def test_the_devices_cache_is_freed_before_the_worker_starts(watched, monkeypatc
     assert events == ["free", "worker"]
 
 
-@pytest.mark.xfail(strict=True, reason="read with the modes off, a device with no index is the CPU")
 def test_a_trial_has_the_default_device(watched):
     cell = """
         y = torch.ones(2, requires_grad=True).exp()

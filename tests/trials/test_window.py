@@ -55,9 +55,18 @@ def test_a_busy_machine_gets_the_same_verdict(endless, monkeypatch):
     assert best(endless()).reason == usual.reason and usual.verified
 
 
-def test_a_large_graph_gets_a_short_window(endless, monkeypatch):
+@pytest.mark.parametrize(
+    "costly",
+    [
+        {"size": 50_000},
+        {"more": "time.sleep(0.002)"},
+        {"more": "for _ in range(200): step += 0"},
+        {"more": "frozen = nn.Parameter(torch.ones(50_000), requires_grad=False)"},
+    ],
+)
+def test_costly_passes_get_a_short_window(endless, monkeypatch, costly):
     monkeypatch.setattr("inplace_magic.trials.stop_after.MAX_WORK", 10**5)
-    fix = best(endless(size=50_000))
+    fix = best(endless(**costly))
     assert fix.verified and f"to backward pass {2 + MIN_PASSES}." in fix.reason, fix.reason
 
 

@@ -60,6 +60,7 @@ def _write_state(
 
     None if one more variable proved to be `uncopied`, which spoils the file.
     """
+    present = settings.current()  # with the modes on, since the default device is one
     with open(os.path.join(folder, "state"), "wb") as file, hidden_from_modes():
         room = min(MAX_BYTES, shutil.disk_usage(folder).free // 4)
         pickler = Pickler(file, variables, journal, room)
@@ -79,7 +80,7 @@ def _write_state(
         pickler.variable = "torch's global hooks"
         pickler.dump(None)
         try:
-            pickler.dump(settings.current())
+            pickler.dump(present)
         except Exception:
             raise TrialError("A global hook of torch's cannot be copied for a trial.") from None
     return pickler
