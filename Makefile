@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+IN_JUPYTER := tests/viewer tests/test_examples.py tests/doors/test_kernel_debugger.py
 STANDIN_DIR := build/standin/site-packages
 TORCH = $(shell $(BIN)/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 
-.PHONY: demo test test-3.13 test-devices test-cuda test-mps
+.PHONY: demo test test-jupyter test-3.13 test-devices test-cuda test-mps
 .PHONY: quick expected lint bundle examples screenshots benchmark real-models matrix install-check
 
 demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findings cite
@@ -12,9 +13,12 @@ demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findi
 	$(BIN)/jupyter lab $$([ "$$(id -u)" = 0 ] && echo --allow-root) \
 		--LabApp.default_url=/lab/tree/examples/1_tour.ipynb --LabApp.app_settings_dir=scripts/lab
 
-test: $(READY)
+test: $(READY)  ## All that needs no browser, Jupyter kernel or device
 	$(BIN)/python -m compileall -q inplace_magic  # many tests start a Python of their own
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal $(addprefix --ignore=,$(IN_JUPYTER))
+
+test-jupyter: $(READY)  ## The viewer in a browser, and the notebooks in real kernels
+	$(BIN)/pytest -n 2 --dist worksteal $(IN_JUPYTER)
 
 test-3.13:  ## The recorder's and the rules' tests on Python 3.13
 	scripts/matrix.sh recorder-3.13

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -78,6 +79,16 @@ def _restore(tensor: Tensor, state: Any) -> None:
     for name, register in _TENSOR_HOOKS.items():
         for hook in hooks[name]:
             register(tensor, hook)
+
+
+def slow_imports(modules: set[str], words: set[str]) -> list[str]:
+    """What torch will import on first use, given the modules that are carried and a cell's words.
+
+    An optimizer's first call imports the compiler, which takes several times as long while watched.
+    """
+    has_optimizer = any(str(name).startswith("torch.optim") for name in modules)
+    is_needed = has_optimizer or not words.isdisjoint(("optim", "compile"))
+    return ["torch._dynamo"] if is_needed and "torch._dynamo" in sys.modules else []
 
 
 def global_hooks() -> dict[str, dict[Any, Any]]:

@@ -47,7 +47,8 @@ class Repairs:
 
     def add_to(self, report: Report, *, fix: bool, advise: bool) -> None:
         source, trials = self._program.source, self._trials
-        trials.after_run({**report.recording.sources, source.filename: source})
+        known = self._program.other_cells | report.recording.sources
+        trials.after_run({**known, source.filename: source})
         # Ctrl-C is how a long script is brought to its repairs. In a notebook, Stop stops all.
         if report.recording.ended_by == KeyboardInterrupt.__name__ and source.cell:
             trials.cancel("The cell was interrupted.")

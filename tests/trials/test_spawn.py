@@ -60,29 +60,19 @@ def test_each_trial_is_handed_the_state_before_the_cell(folder, monkeypatch, ear
     assert best(run).verified, best(run).reason
 
 
-@pytest.mark.parametrize(
-    ("made", "used", "what"),
-    [
-        ("h = torch.ones(1, requires_grad=True) * 2", "h + 1", "`h`, which holds a live graph"),
-        ("rows = (n for n in range(3))", "next(rows)", "`rows`, which holds an object"),
-    ],
-)
-def test_what_cannot_be_carried_is_named_with_no_trial(
-    monkeypatch, earlier, fixed, made, used, what
-):
+def test_a_live_graph_is_named_with_no_trial(monkeypatch, earlier, fixed):
     monkeypatch.delattr("subprocess.Popen")
-    earlier(made)
-    fix = best(fixed(used))
-    assert not fix.verified and what in fix.reason
+    earlier("h = torch.ones(1, requires_grad=True) * 2")
+    fix = best(fixed("h + 1"))
+    assert not fix.verified and "`h`, which holds a live graph" in fix.reason
 
 
 def test_a_variable_that_cannot_be_pickled_matters_only_if_it_is_used(earlier, fixed):
     earlier("class Odd:\n    def __reduce__(self): return 1\nodd = Odd()")
-    assert (
-        "`odd`, which holds an object that cannot be copied (Odd)"
-        in best(fixed("odd.size = 1")).reason
-    )
-    assert best(fixed("label = 'odd'")).verified
+    fix = best(fixed("odd.size = 1"))
+    assert not fix.verified and "`odd`, which holds an object that cannot be copied" in fix.reason
+    fix = best(fixed("label = 'odd'", "odd.upload()"))
+    assert fix.verified and "uses `odd`" in fix.reason
 
 
 def test_a_graph_inside_an_object_is_named_where_it_is_used(earlier, fixed):

@@ -150,8 +150,8 @@ def test_an_edit_that_changes_nothing_lists_nothing(fixed):
 
 
 def test_gradients_that_vary_anyway_are_not_called_the_same(watched):
-    noise = "(w * datetime.datetime.now().microsecond).sum().backward()"
-    cell = f"    import datetime{NEVER_RESET}    {noise}"
+    noise = "total.backward(torch.tensor(1.0 + datetime.datetime.now().microsecond))"
+    cell = "    import datetime" + NEVER_RESET.replace("total.backward()", noise)
     assert any("may change the gradients" in text for text in best(watched(cell, FIX)).differences)
 
 

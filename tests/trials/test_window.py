@@ -77,6 +77,11 @@ def test_a_later_error_ends_the_window_and_is_told_in_plain_text(endless):
     assert fix.verified and "fails with OSError: bold." in fix.reason
 
 
+def test_such_a_line_is_named_by_its_cell_though_the_real_run_never_got_there(earlier, fixed):
+    label = earlier("def upload():\n    1 / 0")
+    assert f"line 2 of {label} (`1 / 0`)" in best(fixed(after="upload()")).reason
+
+
 HOLDER = """
     import os
     def step():

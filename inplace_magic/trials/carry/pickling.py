@@ -25,6 +25,7 @@ from ..seal import Journal
 from .memory import piece_of
 
 _NOT_CARRIED = "A spawned trial cannot be handed that, so make it in this cell"
+_LOST_CLASS = "<it {why}>"  # the name that native code puts in its `TypeError`
 _LOCKS: dict[type, Any] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _USES = (
@@ -179,7 +180,7 @@ def _lost_class(refuse: Callable[[str], NoReturn]) -> Callable[[str], object]:
             "__hash__": object.__hash__,
             "__slots__": (),
         }
-        return type("Lost", (), members)()
+        return type(_LOST_CLASS.format(why=why), (), members)()
 
     return stand_in
 

@@ -12,7 +12,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from ...compat import carrying
 from ...compat.modes import hidden_from_modes
+from ...record.program.paths import is_tensor
 from ...record.program.user_code import is_users_module
 from ...source.uses import uses_of
 from ..program import Program, TrialError
@@ -30,9 +32,9 @@ def pack(program: Program, folder: str, journal: Journal) -> None:
     uncopied: dict[str, Uncopied] = {}
     while (pickler := _write_state(variables, wanted, uncopied, folder, journal)) is None:
         pass
-    for name in wanted:
-        why = pickler.lost.get(id(uncopied.get(name, variables[name])))
-        if why and name in uses.read_first:
+    for name in uses.read_first.intersection(wanted):
+        # Any other thing that was left behind may be used only after the fault's own backward.
+        if is_tensor(variables[name]) and (why := pickler.lost.get(id(variables[name]))):
             raise TrialError(f"The cell {why}.")
     with open(os.path.join(folder, "memory"), "wb") as file:
         try:
@@ -45,6 +47,7 @@ def pack(program: Program, folder: str, journal: Journal) -> None:
         for name in list(sys.modules)
         if name.partition(".")[0] in pickler.modules and uses.words >= set(name.split(".")[1:])
     ]
+    submodules += carrying.slow_imports(pickler.modules, uses.words)
     with open(os.path.join(folder, "program"), "wb") as file:
         CodePickler(file).dump((program, blocks, submodules))
 
