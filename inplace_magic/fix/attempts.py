@@ -92,7 +92,9 @@ class Attempts:
             problem, differences = self._verdict(cures, outcome)
             if problem is not None:
                 return Attempt(cures, problem)
-            reason = f"{_passed(cures, differences)} {self._runs.extent(outcome, texts)}".strip()
+            is_shared = _end_alike(outcome, self._runs.as_meant({}, _meant(cures)))
+            extent = self._runs.extent(outcome, texts, is_shared)
+            reason = f"{_passed(cures, differences)} {extent}".strip()
             return Attempt(cures, reason, True, None, differences)
         if _is_own_rebinding(alarm, edit):
             return Attempt(cures, "It moves a name to a new tensor, where a write was meant.")
@@ -145,10 +147,8 @@ class Attempts:
 
     def _blame_for_error(self, outcome: Outcome, meant: Outcome) -> str | None:
         """Why an error makes an edit no repair. None if it only ends the window."""
-        noun, is_past_fault = (
-            self._runs.noun,
-            self._runs.stop.is_past_fault(outcome.results.completed),
-        )
+        noun = self._runs.noun
+        is_past_fault = self._runs.stop.is_past_fault(outcome.results.completed)
         if meant.error == outcome.error:
             if is_past_fault:
                 return None

@@ -71,14 +71,18 @@ class Runs:
         assert outcome.results.ending is not None
         return TrialError(self._trials.explain(outcome.results.ending, texts))
 
-    def extent(self, outcome: Outcome, texts: Texts) -> str:
-        """A sentence on where a trial ended. Empty if that was the program's own end."""
+    def extent(self, outcome: Outcome, texts: Texts, is_shared: bool) -> str:
+        """Sentences on where a trial ended. Empty if that was the program's own end.
+
+        `is_shared` says that the run without the edit ended there too.
+        """
         results = outcome.results
         reached = f"Its trial went past the fault, to backward pass {results.completed:,}."
         if results.ending is None:
             return reached if results.was_cut_short else ""
         clause = self._trials.in_words(results.ending, texts)
-        return f"{reached} It ended there, since with or without the edit {clause}."
+        anyway = "with or without the edit " if is_shared else ""
+        return f"{reached} It ended there, since {anyway}{clause}."
 
     def watched(self, label: str, texts: Texts) -> Outcome:
         return self._once(label, jobs.watched, texts, self._limits)

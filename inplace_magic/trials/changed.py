@@ -74,9 +74,8 @@ class Changes:
         with unobserved():
             for root, identity in self._roots.items():
                 holder = self._variables.get(root)
-                if (
-                    root not in self._uses.bound_first or id(holder) == identity
-                ):  # or it is made anew
+                is_made_anew = root in self._uses.bound_first and id(holder) != identity
+                if not is_made_anew:
                     now.update(_tensors_under(root, holder))
                     trained.update(map(id, _training_state(root, holder)))
             self._room = MAX_BYTES_SENT
@@ -89,6 +88,7 @@ class Changes:
         return found
 
     def _of_leaf(self, name: str, before: _AsItWas, now: dict[str, Any]) -> Iterator[Leftover]:
+        """The leftovers of a trained leaf. `now` has every tensor by its name."""
         leaf, routes = now[name], tuple(before.routes)
         if not _is_trained_leaf(leaf):
             if id(leaf) != before.identity:  # and was not just frozen
@@ -99,7 +99,7 @@ class Changes:
             if not is_same and (not _is_dense(gradient) or gradient.any()):
                 yield Leftover(Left.GRADIENT, routes)
         last = routes[-1]
-        if id(leaf) != before.identity == id(now.get(last.name)):
+        if id(leaf) != before.identity and id(now.get(last.name)) == before.identity:
             if _is_optimizer(self._variables[last.root]):
                 yield Leftover(Left.OLD_LEAF, routes)
 

@@ -104,6 +104,19 @@ def test_a_weight_that_is_no_leaf_any_more_is_made_one_again(shell, earlier, wat
     assert fix.changed == ["w"] and shell.ev("w.is_leaf and (w < 0).all()")
 
 
+def test_an_optimizer_that_holds_a_replaced_weight_is_to_be_made_anew(earlier, watched):
+    earlier(BUILD)
+    cell = """
+        for _ in range(3):
+            opt.zero_grad()
+            net(data).sum().backward()
+            opt.step()
+            net[3].weight = nn.Parameter(net[3].weight.clamp(-0.1, 0.1))
+    """
+    fix = best(watched(cell, FIX))
+    assert "net.3.weight" in fix.changed and "make `opt` anew" in fix.reason, fix.reason
+
+
 @pytest.mark.parametrize(
     ("made", "cure"),
     [
