@@ -22,7 +22,7 @@ ASKING = """
     assert subprocess.getoutput(ask) == "abc123\\ncareful" and os.system(ask) == 3 << 8
     with os.popen(ask) as lines:
         assert list(lines) == ["abc123\\n"]
-    told = !{ask}
+    told = get_ipython().getoutput(ask)
     !{ask}
     assert told == ["abc123", "careful"]
     with Popen(["cat"], stdin=PIPE, stdout=PIPE) as cat:
