@@ -101,6 +101,8 @@ class Pickler(CodePickler):
             self.modules.add(value.__module__)
         elif kind is Uncopied:
             return self._lose(value, _not_copied(value.cause))
+        elif (ipython := sys.modules.get("IPython")) and value is ipython.get_ipython():
+            return ipython.get_ipython, ()  # the worker has a shell of its own
         elif is_progress_bar(value):
             return reduce_progress_bar(value)
         elif kind is torch.TypedStorage:
