@@ -17,10 +17,11 @@ from ..model import Finding, Source
 from ..record.limits import Limits
 from ..recorder import Recorder, new_recorder
 from ..trials.in_place import InPlaceMode
+from ..trials.incidentals import without_incidentals
 from ..trials.peaks import peak_by_line, wait_for_accelerators
 from ..trials.program import Program, TrialError, headline
 from ..trials.reference import as_reference
-from ..trials.results import Printed, Results, collect_variables, without_incidentals
+from ..trials.results import Printed, Results, collect_variables
 from ..trials.seal import RefusedError, at_failing_line, refusal_in
 from ..trials.stop_after import WHOLE_RUN, StopAfter, StopReached
 from ..trials.window import Gauge, Window

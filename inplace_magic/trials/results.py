@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import marshal
-import re
 import sys
 import zlib
 from collections.abc import Mapping
@@ -17,14 +16,13 @@ from torch import Tensor
 from ..compat.frames import running_frames
 from ..compat.modes import hidden_from_modes
 from ..record.program.user_code import is_user_frame
+from .incidentals import is_identity, without_incidentals
 from .leaves import Training
 from .seal import RefusedEffect
 from .sketch import EXTREME, Sketch, sketch
 from .variables import is_array, is_numbers, users_names, values_under
 
 SHOWN = "Out"  # the name of the value that the cell shows
-# What any right repair may change in a printed tensor or object.
-_INCIDENTAL = re.compile(r"grad_fn=<\w+>|\w+Backward\d*|0x[0-9a-f]+")
 _TRANSPARENT = {*sys.stdlib_module_names, "IPython"}  # they print what the user hands them
 
 
@@ -70,10 +68,6 @@ class Printed(io.TextIOWrapper):
         return _checksum(without_incidentals(self.read()))
 
 
-def without_incidentals(text: str) -> str:
-    return _INCIDENTAL.sub("", text)
-
-
 def _sketch_of(value: Any) -> Sketch | None:
     if isinstance(value, Tensor):
         return sketch(value)
@@ -86,6 +80,7 @@ def _sketch_of(value: Any) -> Sketch | None:
         return sketch(torch.tensor(value.astype(wide), device="cpu"))
     numbers = list(value) if is_numbers(value) else [value]
     if all(isinstance(number, int) for number in numbers):
+        numbers = [0 if is_identity(number) else number for number in numbers]
         return Sketch((len(numbers),), (), checksum=_checksum(numbers))
     if type(value) is float and abs(value) < EXTREME:
         return Sketch((), (value,))

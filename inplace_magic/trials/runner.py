@@ -135,7 +135,7 @@ class Trials:
             self._runner.start()
             started = time.monotonic()
             files = self._journal.snapshot.except_for(as_now)
-            request = Request(job, args, self._libraries, files, left, self.count)
+            request = Request(job, args, self._libraries, files, left)
             answer = self._runner.run(request)
         except KeyboardInterrupt:
             self.interrupt()

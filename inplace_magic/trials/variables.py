@@ -27,12 +27,12 @@ from ..record.program.reachable import is_programs_data
 from ..record.program.user_code import is_users_module
 from ..record.program.walk import walk
 from ..record.state.names import is_users_name
+from .incidentals import is_identity, without_incidentals
 
 MAX_VISITS = 50_000  # under one variable
 MAX_DEPTH = 200
 MAX_ITEMS = 4096  # of one container; of a sequence, the first and the last half
 LIBRARY_DEPTH = 6
-LOWEST_ADDRESS = 2**20  # a key from here up may be an `id()`, so its item is known by its position
 NUMBERS = (bool, int, float, complex)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
@@ -88,6 +88,13 @@ def _named(members: Iterable[tuple[Any, Any]]) -> list[tuple[str, Any]]:
     return [(f".{key}", part) for key, part in members if not str(key).startswith("__")]
 
 
+def _is_a_name(key: object) -> bool:
+    """Whether a dict's key is the same in every run. If not, its item is known by its position."""
+    if type(key) is str:
+        return without_incidentals(key) == key
+    return type(key) is int and not is_identity(key)
+
+
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     kind = type(value)
     if base := next((base for base in _SEQUENCES if issubclass(kind, base)), None):
@@ -96,8 +103,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
             yield f"[{index}]", base.__getitem__(value, index)
     elif issubclass(kind, dict):
         for index, (key, part) in enumerate(list(islice(dict.items(value), MAX_ITEMS))):
-            is_named = type(key) is str or (type(key) is int and key < LOWEST_ADDRESS)
-            yield f"[{key!r}]" if is_named else f"[item {index}]", part
+            yield f"[{key!r}]" if _is_a_name(key) else f"[item {index}]", part
     elif kind in (set, frozenset):
         yield "", sorted(item for item in value if type(item) in (int, float))
     elif kind is types.FunctionType:

@@ -7,7 +7,7 @@ import importlib
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -26,7 +26,6 @@ class Request(NamedTuple):
     libraries: list[str]  # that the cell imported, which each trial would spend seconds on
     files: Snapshot
     seconds: float
-    number: int  # of the trial, from 1
 
 
 class Answer(NamedTuple):
@@ -46,22 +45,6 @@ def _problem(error: BaseException) -> str | RefusedEffect:
             "A trial ran out of memory. It needs room for a second copy of what the program uses."
         )
     return refusal_in(error) or f"The trial failed with {headline(error)}."
-
-
-@contextlib.contextmanager
-def _other_addresses(number: int) -> Iterator[None]:
-    """A block in which new objects and tensors lie elsewhere than in the trials before.
-
-    Two forks would give them the same addresses, and an `id()` would pass for a result.
-    """
-    sizes = [*range(16, 1024, 16), *(2**power for power in range(10, 21))]
-    taken: list[object] = [
-        (bytes(size), {size: [size]}, torch.empty(size, dtype=torch.uint8, device="cpu"))
-        for _ in range(number % 16 + 1)
-        for size in sizes
-    ]
-    yield
-    taken.clear()
 
 
 class Worker:
@@ -102,7 +85,7 @@ class Worker:
             )
             program = load()
             self._clock.restart()
-            with self.seal.replaying(request.files), _other_addresses(request.number):
+            with self.seal.replaying(request.files):
                 answer = pickle.dumps(Answer(request.job(program, *request.args)))
         except TrialError as error:
             answer = pickle.dumps(Answer(problem=str(error)))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from inplace_magic.fix.verdict import Reference, Standard
 from inplace_magic.source.edit import Check
+from inplace_magic.trials.incidentals import is_identity, without_incidentals
 from inplace_magic.trials.results import Results
 from inplace_magic.trials.sketch import sketch
 from inplace_magic.trials.stop_after import MAX_PASSES, MIN_PASSES
@@ -128,13 +129,19 @@ IDENTITIES = """
     meters = {name: nn.Identity() for name in ("acc", "f1")}
     names = {id(meter): name for name, meter in meters.items()}
     marks = [id(x), hash(meters["f1"]), x.data_ptr()]
-    first, label = id(meters), str(id(x))
+    first, label, large = id(meters), f"at {id(x)}", torch.ones(2**22).data_ptr()
+    by_text, seen = {str(id(x)): 1}, {id(meter) for meter in meters.values()}
 """
 
 
 def test_a_value_that_differs_only_by_identity_is_no_evidence(runner, fixed):
     fix = best(fixed(after=IDENTITIES))
     assert fix.verified and "y = y + 1" in fix.cell and not fix.differences
+
+
+@given(st.integers(-(2**20), 2**20) | st.integers(2**34, 2**39))
+def test_a_count_is_not_taken_for_an_address(number):
+    assert not is_identity(number) and without_incidentals(f"n={number}") == f"n={number}"
 
 
 def test_the_values_under_such_keys_are_still_compared(watched):
