@@ -61,7 +61,7 @@ def _switches() -> list[_Switch]:
 
 
 def _value_of(switch: _Switch) -> Any:
-    """None for an older TF32 switch, which refuses to be read once the newer ones disagree."""
+    """A switch's value. None for an older TF32 one, which raises once the newer ones disagree."""
     with contextlib.suppress(RuntimeError):
         return switch.read()
     return None

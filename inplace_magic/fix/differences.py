@@ -58,7 +58,7 @@ def _share_between(one: list[Sketch], other: list[Sketch]) -> float:
 
 
 def _all_among(wanted: list[Sketch], found: list[Sketch], margin: float) -> bool:
-    """An edit can change the order in which backward meets the leaves."""
+    """Whether each has a match of its own, in any order: an edit can change that of the leaves."""
     remaining = list(found)
     for item in wanted:
         match = next((other for other in remaining if item.matches(other)), None)

@@ -80,7 +80,7 @@ def _note_error(outcome: Outcome, window: Window, error: Exception) -> None:
             raise RefusedError(refusal) from error
         results.was_cut_short, results.ending = True, refusal
     else:
-        outcome.error, results.has_failed = without_incidentals(headline(error)), True
+        outcome.error = without_incidentals(headline(error))
         results.ending = at_failing_line(f"fails with {headline(error)}", error)
     window.collect_at(error)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..compat.modes import unobserved
 from ..trials.changed import fingerprint
@@ -49,15 +49,20 @@ class _Following(Gauge):
         return False
 
 
+class _Tried(NamedTuple):
+    outcome: Outcome
+    moving: set[str]  # the names of the followed leftovers that change again and again
+
+
 def _run(
-    program: Program, texts: Texts, planted: list[Leftover], followed: list[Leftover]
-) -> tuple[Outcome, set[str]]:
-    """A job: the repaired run, and the names among `followed` that change again and again."""
-    plant(planted, program.variables)
+    program: Program, texts: Texts, planted: Sequence[Leftover], followed: list[Leftover]
+) -> _Tried:
+    """A job: the repaired run, with some leftovers planted and some followed."""
+    plant(list(planted), program.variables)
     following = _Following(program, followed)
     with revised(program, texts) as revision:
         outcome = observe(program, revision.program.run, _STOP, following)
-    return outcome, {name for name, times in following.changes.items() if times > 1}
+    return _Tried(outcome, {name for name, times in following.changes.items() if times > 1})
 
 
 def _saved(program: Program, leftover: Leftover) -> bytes:
@@ -80,13 +85,13 @@ class NextRun:
     def __init__(self, trials: Trials, texts: Texts, leftovers: list[Leftover]) -> None:
         self._trials = trials
         self._texts = texts
-        self._by_kind = {kind: [x for x in leftovers if x.kind is kind] for kind in Left}
+        self.by_kind = {kind: [x for x in leftovers if x.kind is kind] for kind in Left}
         self._has_repeat = False
 
     def harmful_gradients(self) -> list[Leftover]:
         """Those that the program uses or keeps, and does not clear first."""
         by_root: dict[str, list[Leftover]] = {}
-        for leftover in self._by_kind[Left.GRADIENT]:
+        for leftover in self.by_kind[Left.GRADIENT]:
             by_root.setdefault(leftover.root, []).append(leftover)
 
         def is_harmful(groups: list[list[Leftover]]) -> bool:
@@ -97,11 +102,11 @@ class NextRun:
         return [x for group in _culprits(list(by_root.values()), is_harmful) for x in group]
 
     def harmful_graphs(self) -> list[Leftover]:
-        return _culprits(self._by_kind[Left.GRAPH], lambda some: self._fails(self._run(some)))
+        return _culprits(self.by_kind[Left.GRAPH], lambda some: self._fails(self._run(some)))
 
     def harmful_values(self) -> list[Leftover]:
         """Those that change what is computed, apart from state that training keeps moving."""
-        suspects = [x for x in self._by_kind[Left.VALUES] if x.name not in self._clean[1]]
+        suspects = [x for x in self.by_kind[Left.VALUES] if x.name not in self._clean.moving]
         unknown = [leftover for leftover in suspects if leftover.values is None]
         known = [leftover for leftover in suspects if leftover.values is not None]
         return unknown + _culprits(known, lambda some: self._computes_otherwise(self._run(some)))
@@ -119,7 +124,8 @@ class NextRun:
         others = [path for path in changed if path not in removed]
 
         def is_missed(some: list[str]) -> bool:
-            return self._computes_otherwise(self._run(files=others + some))
+            outcome = now if some == removed else self._run(files=others + some)
+            return self._computes_otherwise(outcome)
 
         return _culprits(removed, is_missed) if removed and not is_missed([]) else []
 
@@ -127,28 +133,32 @@ class NextRun:
         return self._trials.run(f"keeping the old values of {leftover.name}", _saved, leftover)
 
     @cached_property
-    def _clean(self) -> tuple[Outcome, set[str]]:
-        return self._job([], self._by_kind[Left.VALUES], ())
+    def _clean(self) -> _Tried:
+        return self._job([], self.by_kind[Left.VALUES], ())
 
     @cached_property
     def _differences(self) -> Differences:
-        return Differences(self._clean[0].results, MIN_PASSES)
+        return Differences(self._clean.outcome.results, MIN_PASSES)
 
-    def _job(self, planted: list[Leftover], followed: list[Leftover], files: Sequence[str]) -> Any:
+    def _job(
+        self, planted: Sequence[Leftover], followed: list[Leftover], files: Sequence[str]
+    ) -> _Tried:
         texts, label = self._texts, "the repair, after the failed run"
         return self._trials.run(label, _run, texts, planted, followed, edited=texts, as_now=files)
 
     def _run(self, planted: Sequence[Leftover] = (), files: Sequence[str] = ()) -> Outcome:
-        return self._job(list(planted), [], files)[0]
+        return self._job(planted, [], files).outcome
 
     def _fails(self, outcome: Outcome) -> bool:
-        return outcome.error != self._clean[0].error
+        return outcome.error != self._clean.outcome.error
 
     def _differing(self, outcome: Outcome) -> set[Part | str]:
-        if not self._has_repeat and self._differences.differing(outcome.results):
+        found = self._differences.differing(outcome.results)
+        if found and not self._has_repeat:
             self._differences.add_repeat(self._run().results)
             self._has_repeat = True
-        return set(self._differences.differing(outcome.results))
+            found = self._differences.differing(outcome.results)
+        return set(found)
 
     def _computes_otherwise(self, outcome: Outcome) -> bool:
         """Whether it fails or trains otherwise. With no backward, its variables count."""

@@ -30,9 +30,8 @@ def add_next_step(fixes: list[Fix], program: Program, changes: Changes, trials: 
     if not fixes:
         return
     best = next((fix for fix in fixes if fix.verified), fixes[0])
-    leftovers = changes.found()
-    next_run = NextRun(trials, {edited.source: edited for edited in best.edited}, leftovers)
-    remarks = list(_Remarks(program, changes, leftovers, next_run).all(trials))
+    next_run = NextRun(trials, {edited.source: edited for edited in best.edited}, changes.found())
+    remarks = list(_Remarks(program, changes, next_run).all(trials))
     for fix in fixes:
         fix.changed = list(dict.fromkeys(name for names, _ in remarks for name in names))
         fix.next_steps = [text for _, text in remarks]
@@ -48,12 +47,9 @@ def _first_run(statements: list[str]) -> str:
 
 
 class _Remarks:
-    def __init__(
-        self, program: Program, changes: Changes, leftovers: list[Leftover], next_run: NextRun
-    ) -> None:
+    def __init__(self, program: Program, changes: Changes, next_run: NextRun) -> None:
         self._program = program
         self._changes = changes
-        self._leftovers = leftovers
         self._next_run = next_run
 
     def all(self, trials: Trials) -> Iterator[Remark]:
@@ -69,7 +65,7 @@ class _Remarks:
             yield from self._files(trials.files_before())
 
     def _of(self, kind: Left) -> list[Leftover]:
-        return [leftover for leftover in self._leftovers if leftover.kind is kind]
+        return self._next_run.by_kind[kind]
 
     def _harmful(
         self, kind: Left, by_trial: Callable[[], list[Leftover]]
@@ -158,7 +154,7 @@ class _Remarks:
         return f"First rerun {cell.label}."
 
     def _files(self, before: dict[str, str | None]) -> Iterator[Remark]:
-        """`before` has the copy of each changed path, or None if the path is new."""
+        """The remarks on files. `before` has each changed path's copy, or None if it is new."""
         removed = [path for path in before if not os.path.lexists(path)]
         for path in self._next_run.harmful_files(list(before), removed)[:MAX_CURES]:
             name = os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path

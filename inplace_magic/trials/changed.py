@@ -144,7 +144,7 @@ def _training_state(root: str, holder: object) -> list[Any]:
 
 
 def _has_history(value: Any) -> bool:
-    """A view is not asked for its node: that could build one, or raise."""
+    """Whether it was computed with autograd on. A view's own node is not read, which could raise."""
     return not is_array(value) and base_of(value).grad_fn is not None
 
 
@@ -189,7 +189,7 @@ def fingerprint(value: Any, whole: bool) -> object:
 
 
 def _is_safe_to_read(value: Any) -> bool:
-    """Mapped memory is not: see NOTE [Memory that can vanish]."""
+    """Whether its bytes can be read, as mapped ones cannot: see NOTE [Memory that can vanish]."""
     if is_array(value):
         return array_is_owned(value)
     if not _is_dense(value):

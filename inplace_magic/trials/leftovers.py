@@ -41,7 +41,8 @@ class Leftover(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.routes[0].name + ".grad" * (self.kind is Left.GRADIENT)
+        name = self.routes[0].name
+        return f"{name}.grad" if self.kind is Left.GRADIENT else name
 
     @property
     def root(self) -> str:

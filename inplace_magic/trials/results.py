@@ -38,8 +38,11 @@ class Results:
     work: int = 0  # of the passes from the fault on. `stop_after.py` has the unit
     was_cut_short: bool = False  # at the stop, or at an effect
     ending: RefusedEffect | None = None  # the effect or the error at which it ended
-    has_failed: bool = False
     reruns_graph: bool = False  # one line's backward ran through the same node twice
+
+    @property
+    def has_failed(self) -> bool:
+        return self.ending is not None and not self.was_cut_short
 
 
 def _checksum(value: Any) -> int:

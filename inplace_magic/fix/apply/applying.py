@@ -63,7 +63,8 @@ def _apply(main_file: str | None, fix: Fix, quotes_cells: bool) -> str:
     for edited in fix.edited:
         if (cell := edited.source.cell) is not None:
             newer = _defined_again_by(edited.source, cells)
-            said += [f"{newer} has a newer version of {cell}'s code."] if newer else []
+            if newer:
+                said.append(f"{newer} has a newer version of {cell}'s code.")
             handovers.append(_handover(edited, newer))
     done = " ".join(said) or "No file or live object had to change."
     return "\n\n".join([done, *handovers]) if quotes_cells else done
