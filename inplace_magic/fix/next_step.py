@@ -95,7 +95,7 @@ class _Remarks:
 
     def _leaves(self) -> Iterator[Remark]:
         if names := _names(self._of(Left.NO_LEAF)):
-            cure = _first_run([f"{n} = {n}.detach().requires_grad_()" for n in names[:MAX_CURES]])
+            cure = _first_run([f"{n} = {n}.detach().requires_grad_()" for n in names])
             yield names, f"After this run, no gradient reaches {listed(names)}. {cure}"
         if stale := self._of(Left.OLD_LEAF):
             optimizers = list(dict.fromkeys(leftover.routes[-1].root for leftover in stale))
@@ -105,7 +105,7 @@ class _Remarks:
     def _graphs(self, skipped: list[str]) -> Iterator[Remark]:
         found, _ = self._harmful(Left.GRAPH, self._next_run.harmful_graphs)
         if names := [name for name in _names(found) if name not in skipped]:
-            cure = _first_run([f"{name} = {name}.detach()" for name in names[:MAX_CURES]])
+            cure = _first_run([f"{name} = {name}.detach()" for name in names])
             yield names, f"This run left its graph in {listed(names)}. {cure}"
 
     def _values(self, found: list[Leftover], are_sure: bool) -> Iterator[Remark]:

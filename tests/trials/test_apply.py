@@ -142,6 +142,16 @@ def test_the_old_text_of_a_class_that_was_defined_again_is_not_handed_over(
     assert f"Make this change in {newer}" in said and "Linear(2, 2)" not in said
 
 
+def test_a_decorator_from_another_cell_is_no_newer_version(earlier, watched, capsys):
+    earlier("def logged(f):\n    return lambda *args: f(*args)")
+    label = earlier(
+        MODEL.replace("    def forward", "    @logged\n    def forward") + "net = Net()"
+    )
+    watched(TRAIN).finding.proposal.apply()
+    said = capsys.readouterr().out
+    assert f"Make this change in {label}:" in said and "newer version" not in said
+
+
 @pytest.mark.parametrize("top", ["from torch import nn\n", '"""No import."""\n'])
 def test_an_import_that_an_edit_adds_reaches_the_live_code(module, earlier, watched, top):
     module.write_text(f"{top}@(lambda f: f)\ndef step(w):\n    w -= 0.5 * w.grad\n")

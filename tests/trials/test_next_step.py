@@ -104,6 +104,13 @@ def test_a_weight_that_is_no_leaf_any_more_is_made_one_again(shell, earlier, wat
     assert fix.changed == ["w"] and shell.ev("w.is_leaf and (w < 0).all()")
 
 
+def test_the_cure_leaves_out_none_of_many_such_weights(shell, earlier, watched):
+    earlier("ws = [torch.ones(1, requires_grad=True) for _ in range(6)]")
+    cell = "for _ in range(2):\n    sum(ws).backward()\n    for i in range(6):\n"
+    follow(shell, best(watched(f"{cell}        ws[i] = ws[i] - ws[i].grad", FIX)))
+    assert shell.ev("all(w.is_leaf and w < 0 for w in ws)")
+
+
 def test_an_optimizer_that_holds_a_replaced_weight_is_to_be_made_anew(earlier, watched):
     earlier(BUILD)
     cell = """

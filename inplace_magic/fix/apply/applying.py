@@ -76,9 +76,11 @@ def _defined_again_by(source: Source, cells: Mapping[str, Source]) -> str | None
         if isinstance(statement, DEFINITIONS):
             value = running_shell().user_ns.get(statement.name)
             for member in vars(value).values() if issubclass(type(value), type) else [value]:
-                home = type(member) is FunctionType and cells.get(member.__code__.co_filename)
-                if home and home.cell != source.cell:
-                    return home.cell
+                code = member.__code__ if type(member) is FunctionType else None
+                # A decorator's wrapper comes from another cell too, but under another name.
+                if code and code.co_qualname.partition(".")[0] == statement.name:
+                    if (home := cells.get(code.co_filename)) and home.cell != source.cell:
+                        return home.cell
     return None
 
 
