@@ -321,6 +321,7 @@ class Mark:
     remark: str = ""
     node: int | None = None
     flag: Flag | None = None
+    own_remark: str = field(default="", repr=False)  # without the module, iteration and callers
 
 
 @dataclass(slots=True)

@@ -9,8 +9,9 @@ from types import FrameType
 
 import torch
 
+from .compat.modes import hidden_from_modes
 from .compat.self_test import cannot_check
-from .findings.report import Recording
+from .findings.report import Recording, Report
 from .model import Source
 from .record.breaking import Breaking
 from .record.capture.calls import Calls
@@ -21,6 +22,7 @@ from .record.capture.regions import Regions
 from .record.capture.threads import Threads
 from .record.capture.writes import Writes
 from .record.limits import Limits
+from .record.lookout import Announce, Lookout
 from .record.measure import Measuring
 from .record.program.user_code import DescribeCell, UserCode
 from .record.state.cross_cell import CrossCellState
@@ -29,6 +31,7 @@ from .record.state.run import Run
 from .record.usage import Usage
 from .rules import RULES
 from .timeline import Timeline
+from .timeline.closing import fetch_values
 from .timeline.progress import ProgressTicker
 
 PROGRESS_AFTER_SECONDS = 2.0
@@ -51,8 +54,7 @@ class Recorder:
         Measuring(run)  # next, so that a rule finds each backward judged
         for rule in RULES:
             rule(run)
-        if advise:
-            Usage(run)
+        self._usage = Usage(run) if advise else None
         if limits.on_harmful_write is not None:
             Breaking(run, limits.on_harmful_write)
         Keepers(run)
@@ -80,10 +82,31 @@ class Recorder:
         """The number of the user's statements so far."""
         return self._threads.statements
 
-    def so_far(self) -> Recording:
-        """The evidence of a run that is still going, with no steps."""
+    @property
+    def evidence(self) -> int:
+        """The number of pieces of evidence so far."""
+        return len(self._run.evidence)
+
+    def look_out(self, report_so_far: Callable[[bool], Report], announce: Announce) -> None:
+        """Have each error and warning announced as it is found."""
+        Lookout(self._run, report_so_far, announce)
+
+    def so_far(self, as_if_interrupted: bool = False, has_steps: bool = False) -> Recording:
+        """A copy of the recording of a run that goes on. Any thread may ask for it.
+
+        `as_if_interrupted` adds the verdicts that are due only when a run ends.
+        """
         run = self._run
-        return Recording(evidence=list(run.evidence.values()), sources=dict(run.user_code.sources))
+        with run.lock, hidden_from_modes(), run.on_paper() as recording:
+            if as_if_interrupted:
+                self._conclude(KeyboardInterrupt())
+            recording.evidence = list(run.evidence.values())
+            if has_steps:
+                self._timeline.add_to(recording, self.statements)
+            else:
+                recording.sources = dict(run.user_code.sources)
+                fetch_values(recording)
+        return recording
 
     def _note_what_torch_hides(self) -> None:
         for subject in cannot_check():
@@ -99,16 +122,28 @@ class Recorder:
             self._threads.finish()
             # What was seen before a fault of ours still gets its verdict.
             run.is_active = True
-            run.guarded(run.thread, self._conclude, error)
+            run.guarded(run.thread, self._close, error)
         finally:
             with run.lock:
                 run.is_active = False
                 self._threads.release()
+                self._timeline.release()
                 run.release()
             self._stance.close()
         return self.recording
 
+    def _close(self, error: BaseException | None) -> None:
+        run = self._run
+        if error is not None:
+            run.explain(Failure(error))
+        self._conclude(error)
+        run.recording.evidence = list(run.evidence.values())
+        if self._usage is not None:
+            self._usage.conclude()
+        self._timeline.add_to(run.recording, self.statements)
+
     def _conclude(self, error: BaseException | None) -> None:
+        """Take in the gaps and the verdicts that are known only at the end."""
         run = self._run
         self._note_what_torch_hides()  # in the parts that the run has imported
         for source in run.user_code.out_of_date:
@@ -117,11 +152,7 @@ class Recorder:
                 "cannot be read or quoted. Reload it, and build its objects again."
             )
         run.recording.ended_by = None if error is None else type(error).__name__
-        if error is not None:
-            run.explain(Failure(error))
         run.events.run_ends.emit(error)
-        run.recording.evidence = list(run.evidence.values())
-        self._timeline.close(self.statements)
 
 
 _cross_cell = CrossCellState()  # a cache of weak references, since graphs and models outlive a cell

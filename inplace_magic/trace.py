@@ -17,13 +17,17 @@ from .findings.diagnose import diagnose
 from .findings.ignoring import Ignores, load_ignores
 from .findings.report import Recording, Report
 from .findings.try_line import suggest
+from .findings.wording import printable
 from .fix.apply.applying import allow_applying
-from .model import Advice, Comparison, Finding, Severity, Step
+from .model import Advice, Comparison, Finding, Step
 from .options import parse_packages
 from .record.limits import Limits
+from .record.lookout import Announce
 from .record.program.tracebacks import hide_our_frames
 from .recorder import Recorder, new_recorder
-from .view import export, page, text
+from .settings import Settings, load_settings
+from .source.staging import staged
+from .view import export, page, summary, text
 from .view.drawing import Drawing, DrawingLimits, draw
 
 if TYPE_CHECKING:
@@ -71,7 +75,7 @@ class Trace:
     @property
     def gaps(self) -> list[str]:
         """What was left out, or could not be seen or checked."""
-        return text.gaps(self._report)
+        return summary.gaps(self._report)
 
     @property
     def widget(self) -> TraceWidget:
@@ -92,7 +96,7 @@ class Trace:
         if self._report.alarms:
             raise AssertionError(text.alarms(self._report))
         if not self.complete:
-            reasons = " ".join(text.unchecked(self._report))
+            reasons = printable(" ".join(summary.unchecked(self._report)))
             warnings.warn(f"The trace is incomplete. {reasons}", RuntimeWarning, stacklevel=2)
 
     @cached_property
@@ -116,10 +120,10 @@ class Trace:
         return export.to_json(self._report)
 
     def __str__(self) -> str:
-        return text.report(self._report)
+        return text.whole(self._report)
 
     def __repr__(self) -> str:
-        return f"<Trace: {len(self.steps)} steps. {text.summary(self._report)}>"
+        return f"<Trace: {len(self.steps)} steps. {printable(summary.summary(self._report))}>"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return self._bundle(linked=False)
@@ -145,18 +149,22 @@ def check_report_path(name: str) -> Path:
     path = Path(name).expanduser().absolute()
     if path.suffix.lower() not in FORMATS:
         raise ValueError(f"cannot save {name}: the suffix must be one of {', '.join(FORMATS)}")
-    existed = path.exists()
     try:
-        path.open("a").close()
+        with contextlib.ExitStack() as cleanup:
+            staged(path.resolve(), b"", cleanup)
+        if path.exists():
+            path.open("a").close()
     except OSError as error:
         raise ValueError(f"cannot save {name}: {error.strerror}") from None
-    if not existed:
-        path.unlink()
     return path
 
 
 def save(trace: Trace, path: Path) -> None:
-    path.write_text(FORMATS[path.suffix.lower()](trace), encoding="utf-8")
+    """Write a report in one step, so that a reader or a kill never meets half of one."""
+    data = FORMATS[path.suffix.lower()](trace).encode(errors="backslashreplace")
+    target = path.resolve()  # a link stays a link
+    with contextlib.ExitStack() as cleanup:
+        staged(target, data, cleanup).replace(target)
 
 
 @contextlib.contextmanager
@@ -175,74 +183,89 @@ class Session:
 
     def __init__(
         self,
+        settings: Settings,
         limits: Limits,
+        ignores: Ignores,
         advise: bool = False,
         progress: Callable[[str], None] | None = None,
-        *,
-        ignores: Ignores | None = None,
     ) -> None:
         self.trace = Trace()
-        self._ignores = ignores or Ignores()
+        self.trace._drawing_limits = DrawingLimits(settings.max_nodes, settings.layout_seconds)
+        self._ignores = ignores
         self.error: BaseException | None = None  # what ended the run; set it before `stop`
         self._recorder: Recorder | None = new_recorder(limits, advise, progress)
+
+    def look_out(self, announce: Announce) -> None:
+        """Have each error and warning announced as it is found. Call it before `start`."""
+        recorder = self._recorder
+        assert recorder is not None
+        recorder.look_out(lambda is_ended: self._report_of(recorder.so_far(is_ended)), announce)
 
     def start(self, root: FrameType | None = None) -> None:
         assert self._recorder is not None
         self._recorder.start(root)
 
-    def needs_repair(self) -> bool:
-        """Whether there is an error so far, or a gradient that may be wrong."""
-        assert self._recorder is not None
-        report = Report(recording := self._recorder.so_far(), diagnose(recording))
-        self._ignores.apply(report)
-        return any(f.severity is Severity.ERROR or f.off_by for f in report.findings)
+    def so_far(self) -> Trace:
+        """The trace that an interrupt would give now. The run goes on, and stays watched."""
+        if (recorder := self._recorder) is None:
+            return self.trace
+        trace = Trace()
+        trace._drawing_limits = self.trace._drawing_limits
+        trace._report = self._report_of(recorder.so_far(as_if_interrupted=True, has_steps=True))
+        return trace
 
     def stop(self) -> Trace:
         global _last
         assert self._recorder is not None
         error, self.error = self.error, None
         recording, self._recorder = self._recorder.stop(error), None
-        self.trace._report = report = Report(recording)
+        self.trace._report = Report(recording)
         for stale in ("_link", "_drawing"):  # of the empty trace, if it was shown during the run
             vars(self.trace).pop(stale, None)
         _last = self.trace
         with own_faults(recording):
             if error is not None:
                 hide_our_frames(error)
-            report.findings = diagnose(recording)
-            self._ignores.apply(report)
-            if report.ignored:  # no card may edit a line that was accepted
-                suggest(report.findings, recording)
-            allow_applying(report)
+            self.trace._report = self._report_of(recording)
+            allow_applying(self.trace._report)
         return self.trace
+
+    def _report_of(self, recording: Recording) -> Report:
+        report = Report(recording, diagnose(recording))
+        self._ignores.apply(report)
+        if report.ignored:  # no card may edit a line that was accepted
+            suggest(report.findings, recording)
+        return report
 
 
 class watch:
     """Watch a block of any Python program: `with watch() as trace: ...`.
 
     `max_steps` statements are kept in full, tensors of up to `max_values` elements keep their
-    values, and up to `copy_budget_mb` is spent on copies that catch silent overwrites. The
-    packages in `include` count as your own code, findings of the kinds in `ignore` are accepted,
-    and `eager` runs compiled functions as plain Python. An exception that leaves the block
-    carries the diagnosis as a note.
+    values, and up to `copy_budget_mb` is spent on copies that catch silent overwrites. One
+    that is not given is that of `pyproject.toml`, or else 300, 32 and 64. The packages in `include`
+    count as your own code, findings of the kinds in `ignore` are accepted, and `eager` runs compiled
+    functions as plain Python. An exception that leaves the block carries the diagnosis as a note.
     """
 
     def __init__(
         self,
         *,
-        max_steps: int = Limits.max_steps,
-        max_values: int = Limits.max_values,
-        copy_budget_mb: float = Limits.copy_budget_mb,
+        max_steps: int | None = None,
+        max_values: int | None = None,
+        copy_budget_mb: float | None = None,
         include: str | Iterable[str] = (),
         ignore: str | Iterable[str] = (),
         eager: bool = False,
     ) -> None:
-        self._limits = Limits(max_steps, max_values, copy_budget_mb, parse_packages(include), eager)
+        sizes = {"max_steps": max_steps, "max_values": max_values, "copy_budget_mb": copy_budget_mb}
+        self._settings = load_settings(sizes)
+        self._limits = Limits.of(self._settings, include=parse_packages(include), eager=eager)
         self._ignores = load_ignores(ignore)
         self._sessions: list[Session] = []
 
     def __enter__(self) -> Trace:
-        session = Session(self._limits, ignores=self._ignores)
+        session = Session(self._settings, self._limits, self._ignores)
         self._sessions.append(session)
         session.start(sys._getframe(1))
         return session.trace

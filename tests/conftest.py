@@ -31,6 +31,7 @@ def _strict():
     torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(STRICT_VARIABLE, "1")
+        patch.setenv("COLUMNS", "1000")  # so that no phrase that a test looks for is wrapped
         yield
 
 

@@ -25,8 +25,8 @@ LAYERS = [
     {"rewrites"},
     {"source"},
     {"compat"},
-    {"facts"},
-    {"model"},
+    {"facts", "naming"},
+    {"model", "settings"},
 ]
 
 
@@ -91,7 +91,7 @@ def imports_within(folder):
 def test_the_recorder_imports_downward_only():
     layers = [
         "__init__",
-        "capture measure breaking usage",
+        "capture measure breaking usage lookout",
         "state",
         "program",
         "limits",

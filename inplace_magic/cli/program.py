@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -12,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from ..compat.ipython import mend_cached_lines
+from ..compat.patches import patched
 from ..model import Source
 from ..record.program.user_code import file_source
 from ..source.cell_text import split_lines
@@ -58,8 +62,10 @@ class ScriptProgram:
         exec(code, self.variables)
 
     def run(self) -> None:
+        """Run the script in a trial, whose process must outlive it to give the results."""
         try:
-            self.execute()
+            with patched(os, "_exit", partial(_exit_script, os._exit, os.getpid())):
+                self.execute()
         except SystemExit as ending:
             if ending.code not in (None, 0):
                 raise RuntimeError(f"it exits with {ending.code!r}") from ending
@@ -77,3 +83,9 @@ class ScriptProgram:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.at, (self.source.filename, self.spec)
+
+
+def _exit_script(exit_process: Callable[[int], None], trial: int, status: int) -> None:
+    if os.getpid() == trial:
+        sys.exit(status)
+    exit_process(status)  # of a worker that the script has forked

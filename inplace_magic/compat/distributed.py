@@ -43,6 +43,21 @@ def rank_and_world_size() -> tuple[int, int] | None:
     return (distributed.get_rank(), distributed.get_world_size()) if in_use else None
 
 
+def shared_store() -> Any:
+    """The key-value store that all ranks share, or None if there is no process group."""
+    try:
+        return torch.distributed.distributed_c10d._get_default_store()
+    except (AttributeError, ValueError):
+        return None
+
+
+def is_lost_peer(error: BaseException) -> bool:
+    """Whether it is what a collective raises once another rank has left."""
+    if isinstance(error, getattr(torch.distributed, "DistError", ())):
+        return True
+    return isinstance(error, RuntimeError) and "by peer" in str(error)
+
+
 # Every collective passes one of these: a module, and a dotted name in it.
 _GATEWAYS = (
     ("torch.distributed.distributed_c10d", "_get_default_group"),

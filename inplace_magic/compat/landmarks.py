@@ -72,6 +72,10 @@ class EngineCall(NamedTuple):
     inputs: tuple[Any, ...]
     accumulates: bool
 
+    @property
+    def only_builds_graph(self) -> bool:
+        return self.create_graph and not self.accumulates
+
 
 class CheckpointCall(NamedTuple):
     args: tuple[Any, ...]
@@ -94,7 +98,7 @@ def _step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepCall:
     return StepCall(optimizer, bool(hooks) or any((*others, *kwargs.values())))
 
 
-def _engine(outputs: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> EngineCall:
+def engine_call(outputs: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> EngineCall:
     return EngineCall(outputs, args[1], args[2], args[3], kwargs.get("accumulate_grad", False))
 
 
@@ -149,7 +153,7 @@ _TABLE: dict[str, list[tuple[Any, ...]]] = {
     ]
     * APPLY_HAS_FRAME,
     "torch.autograd.graph": [
-        (Landmark.BACKWARD, "_engine_run_backward", ("t_outputs", "args", "kwargs"), _engine)
+        (Landmark.BACKWARD, "_engine_run_backward", ("t_outputs", "args", "kwargs"), engine_call)
     ],
     "torch.utils.checkpoint": [
         (

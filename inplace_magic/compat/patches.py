@@ -1,4 +1,4 @@
-"""Private parts of torch that only trials and `--fix` touch."""
+"""Private parts of torch that only trials and the command touch."""
 
 from __future__ import annotations
 

@@ -1,11 +1,27 @@
-"""What a trial needs to know of tqdm."""
+"""What we know of progress bars: tqdm's, and those of rich."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import sys
-from typing import Any
+from collections.abc import Iterator
+from typing import IO, Any
+
+
+@contextlib.contextmanager
+def clear_of_bars(stream: IO[str]) -> Iterator[IO[str]]:
+    """Where to write whole lines that are meant for `stream`, so that they tear no bar on it."""
+    tqdm = sys.modules.get("tqdm.std")
+    if getattr(sys.stderr, "rich_proxied_file", None) is stream:
+        yield sys.stderr  # a live display stands in for it, and prints above itself
+    elif tqdm is not None and hasattr(tqdm, "tqdm"):
+        # Its lock may be held by a thread that waits for ours.
+        with tqdm.tqdm.external_write_mode(stream, nolock=True):
+            yield stream
+    else:
+        yield stream
 
 
 def is_progress_bar(value: object) -> bool:

@@ -7,7 +7,7 @@ from .evidence import Evidence, evidence_of
 from .library_lines import library_line, without_clutter
 from .report import Recording
 from .try_line import suggest
-from .wording import Card, Wording
+from .wording import Card, Wording, printable
 
 
 def diagnose(recording: Recording) -> list[Finding]:
@@ -15,7 +15,10 @@ def diagnose(recording: Recording) -> list[Finding]:
     groups: dict[object, list[Evidence]] = {}
     for evidence in sorted(recording.evidence, key=lambda item: item.rank):
         groups.setdefault(evidence.group, []).append(evidence)
-    findings = [finding_of(group, Wording(recording.main_file)) for group in groups.values()]
+    findings = [
+        finding_of(group, Wording(recording.main_file, recording.naming))
+        for group in groups.values()
+    ]
     alarmed = {finding.write for finding in findings if finding.severity is not Severity.NOTE}
     findings = [f for f in findings if f.severity is not Severity.NOTE or f.write not in alarmed]
     findings.sort(key=lambda f: (evidence_of(f).rank, list(Kind).index(f.kind)))
@@ -60,4 +63,4 @@ def _message(card: Card, marks: list[Mark], wording: Wording) -> str:
     widths = [max(map(len, column)) for column in zip(*card.table, strict=True)]
     rows += [("", "   ".join(map(str.ljust, row, widths)).rstrip()) for row in card.table]
     rows += [("why", card.why), ("try", card.in_words)]
-    return "\n".join([card.headline, *(f"  {label:<8} {text}" for label, text in rows)])
+    return "\n".join([printable(card.headline), *(f"  {label:<8} {text}" for label, text in rows)])

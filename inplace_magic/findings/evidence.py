@@ -92,3 +92,8 @@ class TrialTerms(NamedTuple):
 
 def evidence_of(finding: Finding) -> Evidence:
     return cast(Evidence, finding.evidence)
+
+
+def identity_in_run(finding: Finding) -> object:
+    """What to know a finding again by, in a later diagnosis of the same run."""
+    return evidence_of(finding).group, finding.severity

@@ -10,9 +10,17 @@ from ..model import Fix, Source
 from ..source.edited import EditedSource, Touch
 
 
+class Where(NamedTuple):
+    """Where new code goes, as in "after line 3"."""
+
+    preposition: str
+    first: int
+    last: int = 0
+
+
 class Hunk(NamedTuple):
-    label: str
-    where: str  # such as "after line 3"
+    source: Source
+    where: Where
     code: str  # in backticks, or indented on lines of its own
     lines: range  # of the user's text, that it replaces or goes before
 
@@ -62,7 +70,7 @@ def _hunks(block: _Changed) -> Iterator[Hunk]:
     parts = _parts(block)
     for number, part in enumerate(parts, first):
         size = len(block.old) if len(parts) == 1 else 1
-        yield Hunk(block.source.file_label, *part, range(number, number + max(size, 1)))
+        yield Hunk(block.source, *part, range(number, number + max(size, 1)))
 
 
 def _changed_in(edited: EditedSource) -> Iterator[_Changed]:
@@ -94,25 +102,25 @@ def _depth(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _parts(block: _Changed) -> list[tuple[str, str]]:
+def _parts(block: _Changed) -> list[tuple[Where, str]]:
     source, lineno, old, new = block
-    span = f"line {lineno}" if len(old) == 1 else f"lines {lineno}-{lineno + len(old) - 1}"
+    span = Where("on", lineno, lineno + len(old) - 1)
     if not old:  # name the neighbour that is indented alike
         below = "".join(source.lines[lineno : lineno + 1])
         is_before = not lineno or (below.strip() and _depth(below) == _depth(new[0]))
         return [
-            (f"before line {lineno + 1}" if is_before else f"after line {lineno}", _quoted(new))
+            (Where("before", lineno + 1) if is_before else Where("after", lineno), _quoted(new))
         ]
     if not new:
-        return [(f"on {span}", "delete it")]
+        return [(span, "delete it")]
     if _bare(old) == _bare(new):
         is_deeper = _depth(new[0]) > _depth(old[0])
-        return [(f"on {span}", "indent it into the block above" if is_deeper else "unindent it")]
+        return [(span, "indent it into the block above" if is_deeper else "unindent it")]
     if len(old) == len(new):
-        return [(f"on line {number}", _quoted([line])) for number, line in enumerate(new, lineno)]
+        return [(Where("on", number), _quoted([line])) for number, line in enumerate(new, lineno)]
     if len(old) > 1 and block.is_wrapped:
-        return [(f"around {span}", _quoted(new[:1]))]
-    return [(f"on {span}", _quoted(new))]
+        return [(span._replace(preposition="around"), _quoted(new[:1]))]
+    return [(span, _quoted(new))]
 
 
 def _quoted(lines: list[str]) -> str:

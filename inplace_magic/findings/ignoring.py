@@ -6,19 +6,17 @@ import contextlib
 import os
 import re
 import tokenize
-import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
 from ..model import Finding, Kind, Location, Source
+from ..settings import project_table
 from .report import Report
 
 Kinds = frozenset[Kind]
 
-_TABLES = ("inplace_magic", "inplace-magic")
-_KEYS = ("ignore", "per-file-ignores")
 _PREFIX = "autograd-watch:"
 _COMMENT = re.compile(rf"#\s*{_PREFIX}\s*([^#]*)")
 _DIRECTIVE = re.compile(r"ignore\s*(?:\[([^\]]*)\]|$)")
@@ -43,7 +41,7 @@ class Ignores:
     def apply(self, report: Report) -> None:
         """Move the accepted findings to `report.ignored`."""
         comments = {
-            filename: _read_comments(source, report.notices)
+            filename: _read_comments(source, report)
             for filename, source in report.recording.sources.items()
         }
         found, report.findings = report.findings, []
@@ -76,44 +74,15 @@ def _line_of(finding: Finding) -> Location | None:
 def load_ignores(kinds: str | Iterable[str] = (), near: Path | None = None) -> Ignores:
     """`kinds`, and those of the nearest `pyproject.toml` that has our table.
 
-    The search goes up from `near`, then from the working folder. Raises `ValueError`.
+    Raises `ValueError`.
     """
     given = parse_kinds(kinds)
-    starts = [near.resolve()] if near else []
-    with contextlib.suppress(FileNotFoundError):  # the working folder was deleted
-        starts.append(Path.cwd())
-    for folder in (folder for start in starts for folder in (start, *start.parents)):
-        path = folder / "pyproject.toml"
-        try:
-            if (table := _our_table(path)) is not None:
-                return _from_table(table, given, folder)
-        except ValueError as error:
-            raise ValueError(f"{path}, [tool.inplace_magic]: {error}") from None
-    return Ignores(given)
-
-
-def _our_table(path: Path) -> object:
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:
-        return None
-    if not any(name in text for name in _TABLES):  # another tool's mistake is not ours to raise
-        return None
-    tools = tomllib.loads(text).get("tool", {})
-    return next((tools[name] for name in _TABLES if name in tools), None)
-
-
-def _from_table(table: object, given: Kinds, root: Path) -> Ignores:
-    if not isinstance(table, dict):
-        raise ValueError(f"it must be a table, whose keys are {', '.join(_KEYS)}")
-    for key in table:
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {key!r}: the keys are {', '.join(_KEYS)}")
-    files = table.get("per-file-ignores", {})
-    if not isinstance(files, dict):
-        raise ValueError("per-file-ignores must be a table of path patterns and lists of kinds")
-    by_pattern = tuple((Path(key).as_posix(), _listed(key, kinds)) for key, kinds in files.items())
-    return Ignores(given | _listed("ignore", table.get("ignore", [])), by_pattern, root)
+    with project_table(near) as (table, root):
+        files = table.get("per-file-ignores", {})
+        if not isinstance(files, dict):
+            raise ValueError("per-file-ignores must be a table of path patterns and lists of kinds")
+        by_pattern = tuple((Path(key).as_posix(), _listed(key, files[key])) for key in files)
+        return Ignores(given | _listed("ignore", table.get("ignore", [])), by_pattern, root)
 
 
 def _listed(key: str, value: object) -> Kinds:
@@ -122,7 +91,7 @@ def _listed(key: str, value: object) -> Kinds:
     return parse_kinds(value)
 
 
-def _read_comments(source: Source, notices: list[str]) -> dict[int, Kinds]:
+def _read_comments(source: Source, report: Report) -> dict[int, Kinds]:
     """The kinds that comments accept, by line. A comment covers the whole of its statement."""
     accepted: dict[int, Kinds] = {}
     if _PREFIX not in source.text:
@@ -132,8 +101,8 @@ def _read_comments(source: Source, notices: list[str]) -> dict[int, Kinds]:
             try:
                 kinds = _parse_directive(match[1].strip())
             except ValueError as error:
-                where = f"line {lineno} of {source.file_label}"
-                notices.append(f"The comment on {where} ignores nothing: {error}.")
+                where = report.recording.naming.lines(source, lineno)
+                report.notices.append(f"The comment on {where} ignores nothing: {error}.")
             else:
                 accepted.update({line: kinds.union(accepted.get(line, ())) for line in lines})
     return accepted

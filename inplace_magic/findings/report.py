@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..facts import ElementwiseSite
 from ..model import Advice, Comparison, Finding, GraphNode, Severity, Source, Step
+from ..naming import Naming
 from .evidence import Evidence
 
 
@@ -26,6 +27,7 @@ class Recording:
     gaps: list[str] = field(default_factory=list)  # what could not be seen or checked
     faults: list[str] = field(default_factory=list)  # tracebacks of our own failures
     ended_by: str | None = None  # the class of the exception, if one ended the run
+    naming: Naming = field(default_factory=Naming)
 
     @property
     def is_complete(self) -> bool:
@@ -42,6 +44,7 @@ class Report:
     comparison: Comparison | None = None
     ignored: list[Finding] = field(default_factory=list)  # accepted, and so not in `findings`
     notices: list[str] = field(default_factory=list)  # as of a bad comment, or a fruitless `--fix`
+    extent: str = ""  # how far the check went, if the program was stopped from outside
 
     @property
     def is_all_clear(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ..model import Finding, Fix, Severity
+from ..naming import numbered
 from ..source.edit import Check, Edit
 from .evidence import evidence_of
 from .hunks import hunks_by_edit
@@ -113,14 +114,17 @@ def _spelled_out(fix: Fix, finding: Finding, recording: Recording) -> str:
     labels = {mark.place.location.file_label for mark in finding.marks}
     labels |= {source.file_label for source in fix.texts}
     is_one_cell = main is not None and labels <= {main.cell}
-    items, room = [], MAX_HUNKS
+    items, room, naming = [], MAX_HUNKS, recording.naming
     for texts, found in hunks_by_edit(fix).items():
         what = ", and ".join([texts[0], *map(uncapitalised, texts[1:])])
-        parts = [f"{h.where}{'' if is_one_cell else f' of {h.label}'}: {h.code}" for h in found]
+        parts = []
+        for source, (preposition, first, last), code, _ in found:
+            lines = numbered(first, last) if is_one_cell else naming.lines(source, first, last)
+            parts.append(f"{preposition} {lines}: {code}")
         if left := len(parts[room:]):
             parts[room:] = [f"and in {left} more places (see `proposal.diff`)"]
         room = max(room - len(found), 1)
-        where = "" if is_one_cell else f", in {' and '.join(s.file_label for s in fix.texts)}"
+        where = "" if is_one_cell else f", in {' and '.join(map(naming.file, fix.texts))}"
         items.append(f"{what}, {'; '.join(parts)}" if parts else f"{what}{where}.")
     if len(items) == 1:
         return items[0]

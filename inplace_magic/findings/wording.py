@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ..facts import AliasLink, Saved, Write
 from ..model import Flag, Location, Mark, Owner, Place
+from ..naming import Naming
 
 _LINK_NAMES = {"__getitem__": "indexing", "data": "`.data`", "T": "`.T`", "__array__": "NumPy"}
 MAX_LISTED = 3
@@ -39,7 +40,16 @@ def op_name(op: str) -> str:
     return _LINK_NAMES.get(op) or f"{op.strip('_') if op.startswith('__') else op}()"
 
 
-def _owner_name(owner: Owner) -> str:
+def printable(text: str) -> str:
+    """Text in which each character that a terminal might obey is spelt out, as in `\\x1b`."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def iteration(place: Place) -> str:
+    return "iteration " + ".".join(f"{index:,}" for index in place.iterations)
+
+
+def owner_name(owner: Owner) -> str:
     return (
         owner.class_name
         if owner.path == owner.class_name
@@ -64,7 +74,8 @@ class Card:
 class Wording:
     """Names lines, writers and savers as the cards of one run do."""
 
-    def __init__(self, main_file: str | None) -> None:
+    def __init__(self, main_file: str | None, naming: Naming) -> None:
+        self.naming = naming
         self._main_file = main_file
         self._name_every_file = False
 
@@ -80,7 +91,7 @@ class Wording:
         is_here = location.filename == self._main_file and not self._name_every_file
         if is_here and location.cell is not None:
             return f"line {location.lineno}"
-        return f"line {location.lineno} of {location.file_label}"
+        return self.naming.line(location)
 
     def is_one_cell(self, *places: Place) -> bool:
         """Whether all of them were reached from the watched code, with no other cell in between."""
@@ -95,22 +106,23 @@ class Wording:
             return f"The compiled `{write.compiled}`, called from {self.line(write.place)},"
         owner = write.place.owner
         if owner is not None and write.place.in_library:
-            return f"{_owner_name(owner)}, called from {self.line(write.place)},"
-        return capitalised(self.line(write.place))
+            return f"{owner_name(owner)}, called from {self.line(write.place)},"
+        line = self.line(write.place)
+        return line if self.naming.is_by_path(write.place.location) else capitalised(line)
 
     def saver(self, saved: Saved) -> str:
         if saved.place is None:
             return f"{op_name(saved.op)} in an unwatched part" if saved.op else "an op"
         owner = saved.place.owner
-        who = _owner_name(owner) if owner and saved.place.in_library else op_name(saved.op)
+        who = owner_name(owner) if owner and saved.place.in_library else op_name(saved.op)
         return f"{who} on {self.line(saved.place)}"
 
     def context(self, place: Place) -> list[str]:
         parts = []
         if place.owner is not None:
-            parts.append(f"in {_owner_name(place.owner)}")
+            parts.append(f"in {owner_name(place.owner)}")
         if place.iterations:
-            parts.append("iteration " + ".".join(f"{index:,}" for index in place.iterations))
+            parts.append(iteration(place))
         if place.callers:
             parts.append("called from " + ", ".join(map(self.line, place.callers[:MAX_LISTED])))
         return parts
@@ -125,8 +137,9 @@ class Wording:
     ) -> list[Mark]:
         if place is None:
             return []
-        remark = "; ".join(filter(None, (*remarks, *self.context(place))))
-        return [Mark(role, place, remark, node, flag)]
+        own = "; ".join(filter(None, remarks))
+        remark = "; ".join(filter(None, (own, *self.context(place))))
+        return [Mark(role, place, remark, node, flag, own)]
 
     def saved_marks(self, saved: Saved) -> list[Mark]:
         part = "its result" if saved.is_result else "its input" if saved.slot else "a tensor"

@@ -33,7 +33,7 @@ _HINDRANCES = {
 
 
 def add_advice(report: Report, trials: Trials) -> None:
-    wording = Wording(report.recording.main_file)
+    wording = Wording(report.recording.main_file, report.recording.naming)
     sites = report.recording.sites
     rows = [_row(site, report, wording) for site in sites]
     report.advice = rows

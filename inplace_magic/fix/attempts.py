@@ -117,7 +117,9 @@ class Attempts:
                     break  # any other cure of this one would get stuck there too
         if obstacle is not None:
             raise obstacle
-        headline = in_users_text(alarm, self._main_file, cures[-1].texts).headline
+        headline = in_users_text(
+            alarm, self._main_file, self._runs.naming, cures[-1].texts
+        ).headline
         return Attempt(cures, f"Another fault remains: {headline}", next_fault=alarm)
 
     def _verdict(self, cures: list[Cure], outcome: Outcome) -> Judgement:

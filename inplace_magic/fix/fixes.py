@@ -9,6 +9,7 @@ from ..findings.report import Report
 from ..findings.try_line import put_on_card
 from ..findings.wording import uncapitalised
 from ..model import Finding, Fix, Severity, Source
+from ..naming import Naming
 from ..record.limits import Limits
 from ..source.edit import Edit
 from ..trials.program import TrialError
@@ -77,8 +78,9 @@ class _Search:
     def __init__(self, report: Report, main: Source, trials: Trials, limits: Limits) -> None:
         self._report = report
         self._main = main
-        raised = any(finding.raised for finding in report.alarms) and report.recording.ended_by
-        self._runs = Runs(trials, limits, "cell" if main.cell else "script", bool(raised))
+        has_failed = report.recording.ended_by not in (None, KeyboardInterrupt.__name__)
+        raised = has_failed and any(finding.raised for finding in report.alarms)
+        self._runs = Runs(trials, limits, "cell" if main.cell else "script", raised)
         self._attempts = Attempts(self._runs, report.ignored, main.filename)
         self._cures: dict[str, list[Cure]] = {}  # of each verified repair, by its diff
 
@@ -101,7 +103,7 @@ class _Search:
         best = verified.best()
         refuted = [] if best else list(failed.values())
         if not (best or open_ones) and (tried or finding.severity is not Severity.NOTE):
-            self._report.notices.append(_nothing_found(finding, tried))
+            self._report.notices.append(_nothing_found(finding, tried, self._runs.naming))
         return [*best, *open_ones[:MAX_UNVERIFIED], *refuted[:MAX_UNVERIFIED]]
 
     def _try(self, finding: Finding, edit: Edit) -> Fix:
@@ -131,15 +133,16 @@ class _Search:
         """Give a card to each fault that a repair cures, and that the user's run did not show."""
         findings = self._report.findings
         for before, cure in pairwise(self._cures[fix.diff]):
-            later = in_users_text(cure.finding, self._main.filename, before.texts)
+            later = in_users_text(
+                cure.finding, self._main.filename, self._runs.naming, before.texts
+            )
             if not any((f.kind, f.write) == (later.kind, later.write) for f in self._report.alarms):
                 findings.insert(len(self._report.alarms), later)
 
 
-def _nothing_found(finding: Finding, tried: dict[str, str]) -> str:
+def _nothing_found(finding: Finding, tried: dict[str, str], naming: Naming) -> str:
     """What `--fix` has tried for a finding that it could not repair."""
-    write = finding.write
-    subject = f"line {write.lineno} of {write.file_label}" if write else f"the `{finding.kind}`"
+    subject = naming.line(finding.write) if finding.write else f"the `{finding.kind}`"
     if not tried:
         return f"--fix had no edit to try for {subject}."
     by_reason: dict[str, list[str]] = {}

@@ -106,9 +106,8 @@ class _Watching(Gauge):
     def has_seen_enough(self) -> bool:
         if not self._wanted:
             return False
-        recording = self._recorder.so_far()
-        is_new, self._count = len(recording.evidence) != self._count, len(recording.evidence)
-        return is_new and self._wanted <= set(map(identity, diagnose(recording)))
+        is_new, self._count = self._recorder.evidence != self._count, self._recorder.evidence
+        return is_new and self._wanted <= set(map(identity, diagnose(self._recorder.so_far())))
 
 
 def watched(

@@ -24,6 +24,7 @@ class Runs:
         """`noun` is "cell" or "script". `raised` says that a fault ended the user's own run."""
         self.noun = noun
         self._trials = trials
+        self.naming = limits.naming
         self._limits = limits
         self._raised = raised
         self.stop = WHOLE_RUN

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ..findings.report import Report
 from ..record.limits import Limits
+from ..settings import Settings
 from ..trials.changed import Changes
 from ..trials.program import Program
 from ..trials.runner import Trials
@@ -15,6 +16,8 @@ from .advise import add_advice
 from .apply.applying import allow_applying
 from .fixes import add_fixes
 from .next_step import add_next_step
+
+TRIAL_SECONDS = 60.0
 
 
 class Repairs:
@@ -27,15 +30,15 @@ class Repairs:
         self,
         program: Program,
         *,
-        runner: str,
-        seconds: float,
+        settings: Settings,
         limits: Limits,
         progress: Callable[[str], None],
     ) -> None:
         self._program = program
         self._limits = dataclasses.replace(limits, on_harmful_write=None)  # trials cannot prompt
+        seconds = settings.trial_seconds or TRIAL_SECONDS
         self._changes = Changes(self._program)
-        self._trials = Trials(self._program, runner, seconds, progress)
+        self._trials = Trials(self._program, settings.trials, seconds, progress, limits.naming)
 
     @property
     def interrupted(self) -> bool:

@@ -22,14 +22,14 @@ from ..compat.debugger import stop_before_write
 from ..compat.ipython import is_reloading_extension
 from ..findings.ignoring import Ignores, load_ignores
 from ..fix.apply.line_numbers import LineNumbers
-from ..fix.search import Repairs
+from ..fix.search import TRIAL_SECONDS, Repairs
+from ..naming import Naming
 from ..options import FLAGS, parse_packages
 from ..record.limits import Limits
+from ..settings import RUNNERS, SETTINGS, Settings, load_settings
 from ..source.cell_text import split_header
 from ..source.cells import Cell, compile_cell
 from ..trace import Session, Trace, check_report_path, own_faults, save
-from ..trials.runner import RUNNERS
-from ..view.drawing import DrawingLimits
 from .output import Progress, plain_tracebacks, show, show_as_plain_error
 from .program import CellProgram
 from .sources import CellSources
@@ -39,35 +39,25 @@ _CELL_ONLY = ("output", "save", "fix", "advise")
 _KEPT_ON = "autograd_watch_on"  # in `shell.meta`, from one half of a reload to the other
 
 
+def _trait(kind: Any, name: str, default: float | None = None) -> Any:
+    """The trait for one of the `Settings` that are numbers."""
+    about = SETTINGS[name]
+    default = default or getattr(Settings, name)
+    return kind(default, min=about["range"][0], help=about["help"]).tag(config=True)
+
+
 @magics_class
 class AutogradWatch(Magics):
     """Defaults and limits of `%%autograd_watch`."""
 
     view = Enum(VIEWS, "auto", help="The view when --view is not given.").tag(config=True)
-    max_steps = Int(
-        Limits.max_steps, min=0, help="Statements kept in full. Detection goes on past it."
-    ).tag(config=True)
-    max_values = Int(
-        Limits.max_values, min=0, help="Tensors with at most this many elements show their values."
-    ).tag(config=True)
-    copy_budget_mb = Float(
-        Limits.copy_budget_mb, min=0, help="Memory for the copies that catch silent overwrites."
-    ).tag(config=True)
-    max_nodes = Int(
-        DrawingLimits.max_nodes, min=10, help="Larger graphs are folded by loop and by module."
-    ).tag(config=True)
-    layout_seconds = Float(
-        DrawingLimits.layout_seconds, min=0.1, help="Time limit for Graphviz."
-    ).tag(config=True)
-    trials = Enum(
-        RUNNERS,
-        "auto",
-        help="How --fix and --advise run the cell again. auto forks on Linux, and spawns a worker "
-        "elsewhere or when an accelerator or a process group is in use.",
-    ).tag(config=True)
-    trial_seconds = Float(
-        60.0, min=0.1, help="Time limit for all the trials of --fix, and for those of --advise."
-    ).tag(config=True)
+    max_steps = _trait(Int, "max_steps")
+    max_values = _trait(Int, "max_values")
+    copy_budget_mb = _trait(Float, "copy_budget_mb")
+    max_nodes = _trait(Int, "max_nodes")
+    layout_seconds = _trait(Float, "layout_seconds")
+    trials = Enum(RUNNERS, Settings.trials, help=SETTINGS["trials"]["help"]).tag(config=True)
+    trial_seconds = _trait(Float, "trial_seconds", TRIAL_SECONDS)
     progress = Bool(True, help="Show progress during a long run.").tag(config=True)
     include = List(Unicode(), help="Installed packages that count as your code.").tag(config=True)
     ignore = List(Unicode(), help="Kinds of finding to accept.").tag(config=True)
@@ -149,13 +139,30 @@ class AutogradWatch(Magics):
             raise UsageError(f"-o needs a variable name, not {name!r}")
         return options
 
-    def _settings(self, options: Namespace) -> tuple[Limits, Ignores]:
+    def _settings(self, options: Namespace) -> tuple[Settings, Limits, Ignores]:
         with _as_usage_error():
+            settings = load_settings(self._configured())
             include = parse_packages([*self.include, *options.include])
             ignores = load_ignores([*self.ignore, *options.ignore])
-        stop = partial(stop_before_write, kind=debugger.Pdb) if options.debug else None
-        sizes = self.max_steps, self.max_values, self.copy_budget_mb
-        return Limits(*sizes, include, options.eager, on_harmful_write=stop), ignores
+        limits = Limits.of(
+            settings,
+            include=include,
+            eager=options.eager,
+            on_harmful_write=partial(stop_before_write, kind=debugger.Pdb)
+            if options.debug
+            else None,
+            naming=Naming(is_notebook=True),
+        )
+        return settings, limits, ignores
+
+    def _configured(self) -> dict[str, Any]:
+        """The traits that the user has set, which win over `pyproject.toml`."""
+        named = self.config[AutogradWatch.__name__]
+        return {
+            name: getattr(self, name)
+            for name, trait in self.traits(config=True).items()
+            if name in named or getattr(self, name) != trait.default_value
+        }
 
     def _follow_autoreload(self) -> None:
         if "AutoreloadMagics" in self._shell.magics_manager.registry:
@@ -163,20 +170,23 @@ class AutogradWatch(Magics):
 
     def _run(self, cell: Cell, options: Namespace, path: Path | None) -> Any:
         shell, view = self._shell, options.view or self.view
-        limits, ignores = self._settings(options)
+        settings, limits, ignores = self._settings(options)
         progress = Progress(shell, enabled=self.progress and view != "none")
         self._follow_autoreload()  # before trials take their copy of the functions
         repairs = None
         if options.fix or options.advise:
             repairs = Repairs(
                 CellProgram(shell, cell, self.sources.with_functions()),
-                runner=self.trials,
-                seconds=self.trial_seconds,
+                settings=settings,
                 limits=limits,
                 progress=progress.show,
             )
         show_progress = progress.show if progress.enabled else None
-        self._foreground = session = Session(limits, options.advise, show_progress, ignores=ignores)
+        self._foreground = session = Session(
+            settings, limits, ignores, options.advise, show_progress
+        )
+        if progress.enabled:
+            session.look_out(progress.add_alarm)
         session.start()
         try:
             with self.sources.following(cell.source.text), plain_tracebacks(shell):
@@ -204,7 +214,6 @@ class AutogradWatch(Magics):
         return value
 
     def _present(self, trace: Trace, view: str, path: Path | None) -> None:
-        trace._drawing_limits = DrawingLimits(self.max_nodes, self.layout_seconds)
         show(self._shell, trace, view)
         if path is not None:
             try:
@@ -239,11 +248,11 @@ class AutogradWatch(Magics):
             return
         self._follow_autoreload()
         try:
-            limits, ignores = self._settings(self.every_cell)
+            settings, limits, ignores = self._settings(self.every_cell)
         except UsageError as error:
             print(f"This cell is not watched: {error}", file=sys.stderr)
             return
-        self._background = Session(replace(limits, is_quiet=True), ignores=ignores)
+        self._background = Session(settings, replace(limits, is_quiet=True), ignores)
         self._undo.enter_context(self.sources.following(text))
         self._undo.enter_context(plain_tracebacks(self._shell))
         self._background.start()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import html
 import os
+import shutil
 import sys
 import traceback
 import uuid
@@ -13,8 +14,12 @@ from typing import Any
 
 from IPython.display import display
 
+from ..findings.report import Recording
+from ..findings.wording import printable
+from ..model import Finding
 from ..record.program.tracebacks import below_our_frames, hide_our_frames
 from ..trace import STRICT_VARIABLE, Trace
+from ..view.text import whole
 
 # A kernel that is killed cannot take its progress line back, so the browser lets it lapse.
 _LAPSING_LINE = """\
@@ -24,7 +29,10 @@ _LAPSING_LINE = """\
 <span style="grid-area: 1/1; animation: autograd-watch-lapse 0s {seconds}s forwards">{text}</span>
 <span style="grid-area: 1/1; visibility: hidden; animation: autograd-watch-show 0s {seconds}s forwards"
 >No word from the kernel for a while: it is in one long call, or it was stopped.</span></div>"""
+_ALARM_LINE = """\
+<div style="font-family: monospace; border-left: 3px solid #d32f2f; padding-left: 6px">{text}</div>"""
 LAPSE_SECONDS = 8
+MAX_ALARMS = 3
 
 
 def has_frontend(shell: Any) -> bool:
@@ -34,7 +42,7 @@ def has_frontend(shell: Any) -> bool:
 def show(shell: Any, trace: Trace, view: str) -> None:
     try:
         if view == "text" or (view == "auto" and not has_frontend(shell)):
-            print(trace)
+            print(whole(trace._report, sys.stdout))
         elif view == "widget":
             display(trace.widget)
         elif view != "none":
@@ -48,7 +56,7 @@ def show(shell: Any, trace: Trace, view: str) -> None:
 
 
 class Progress:
-    """One line that rewrites itself, and is gone at the end."""
+    """One line that rewrites itself, below what has been found so far. It is gone at the end."""
 
     def __init__(self, shell: Any, enabled: bool) -> None:
         self._in_notebook = has_frontend(shell)
@@ -57,16 +65,33 @@ class Progress:
         self._publisher, self._stream = shell.display_pub, sys.stderr
         self._display_id = uuid.uuid4().hex
         self._width = 0
+        self._text = ""
+        self._alarms: list[str] = []
 
     def show(self, text: str) -> None:
         if not self.enabled:
             return
+        self._text = text
         if not self._in_notebook:
-            print("\r" + text.ljust(self._width), end="", file=self._stream, flush=True)
-        else:
-            line = _LAPSING_LINE.format(text=html.escape(text), seconds=LAPSE_SECONDS)
-            self._publish({"text/plain": text, "text/html": line})
+            row = printable(". ".join([*self._alarms[:1], text]))[
+                : shutil.get_terminal_size()[0] - 1
+            ]
+            print("\r" + row.ljust(self._width), end="", file=self._stream, flush=True)
+            self._width = len(row)
+            return
+        alarms = self._alarms[:MAX_ALARMS]
+        if more := len(self._alarms) - len(alarms):
+            alarms.append(f"and {more} more")
+        rows = "".join(_ALARM_LINE.format(text=html.escape(alarm)) for alarm in alarms)
+        rows += _LAPSING_LINE.format(text=html.escape(text), seconds=LAPSE_SECONDS)
+        self._publish({"text/plain": "\n".join([*alarms, text]), "text/html": rows})
         self._width = len(text)
+
+    def add_alarm(self, finding: Finding, recording: Recording) -> None:
+        """Show an error or a warning from now on, or from when the run has become a long one."""
+        self._alarms.append(f"{finding.severity} [{finding.kind}]: {finding.headline}")
+        if self._text:
+            self.show(self._text)
 
     def _publish(self, bundle: dict[str, str]) -> None:
         transient = {"display_id": self._display_id}

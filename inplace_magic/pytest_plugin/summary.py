@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 
 import pytest
 
-from ..view import text
+from ..view.summary import plural
 
 TITLE = "autograd watch"
 MAX_REASONS = 5
@@ -36,9 +36,13 @@ class Summary:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._verdicts:
-            terminalreporter.section(TITLE)
+            from ..view.text.sheet import Sheet  # a run that watches nothing needs no rich
+
+            sheet = Sheet(width=terminalreporter.config.get_terminal_writer().fullwidth)
             for line in self._lines():
-                terminalreporter.line(line)
+                sheet.prose(line)
+            terminalreporter.section(TITLE)
+            terminalreporter.line(str(sheet))
 
     def _lines(self) -> Iterator[str]:
         verdicts = [verdict for _, verdict in self._verdicts]
@@ -47,22 +51,22 @@ class Summary:
         yield from _listed((wording[key], tests) for key, tests in findings.items())
         yield from self._tests_by("notices")
         counts = [
-            f"{text.plural(len(verdicts), 'test')} watched",
-            text.plural(len(findings), "distinct finding"),
+            f"{plural(len(verdicts), 'test')} watched",
+            plural(len(findings), "distinct finding"),
         ]
         if expected := sum(verdict["expected"] for verdict in verdicts):
-            counts.append(f"{text.plural(expected, 'error')} expected")
+            counts.append(f"{plural(expected, 'error')} expected")
         if ignored := sum(verdict["ignored"] for verdict in verdicts):
-            counts.append(f"{text.plural(ignored, 'finding')} ignored")
+            counts.append(f"{plural(ignored, 'finding')} ignored")
         yield ", ".join(counts) + "."
         if incomplete := sum(bool(verdict["unchecked"]) for verdict in verdicts):
-            yield f"{text.plural(incomplete, 'test')} not fully checked:"
+            yield f"{plural(incomplete, 'test')} not fully checked:"
             yield from _listed(islice(reasons.items(), MAX_REASONS))
             if (more := len(reasons) - MAX_REASONS) > 0:
-                yield f"and {text.plural(more, 'more reason')}"
+                yield f"and {plural(more, 'more reason')}"
         if hidden := sum(verdict["hid_from_tracer"] for verdict in verdicts):
             yield (
-                f"Another trace function was set aside during {text.plural(hidden, 'watched test')}"
+                f"Another trace function was set aside during {plural(hidden, 'watched test')}"
                 ", so any coverage figures are too low. Measure coverage in a run of its own."
             )
 
@@ -81,4 +85,4 @@ class Summary:
 def _listed(lines_and_tests: Iterable[tuple[str, list[str]]]) -> Iterator[str]:
     for line, (first, *others) in lines_and_tests:
         yield line
-        yield f"  in {first}" + (f" and {text.plural(len(others), 'more test')}" if others else "")
+        yield f"  in {first}" + (f" and {plural(len(others), 'more test')}" if others else "")

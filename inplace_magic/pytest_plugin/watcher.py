@@ -14,9 +14,12 @@ import pytest
 
 from ..findings.evidence import evidence_of
 from ..findings.ignoring import load_ignores, parse_kinds
+from ..findings.wording import printable
 from ..model import Finding, Severity
+from ..naming import Naming
 from ..options import parse_packages
-from ..view import text
+from ..settings import load_settings
+from ..view import summary, text
 from .marker import read_marker
 from .summary import TITLE, Verdict
 
@@ -43,8 +46,11 @@ class Watcher:
     """Watches a test from its fixtures to its end, since a fixture may run the forward pass."""
 
     def __init__(self, config: pytest.Config) -> None:
+        self._config = config
         option = config.option
         self._ignores = load_ignores(option.autograd_watch_ignore, config.rootpath)
+        self._settings = load_settings({}, config.rootpath)
+        self._naming = Naming(str(config.invocation_params.dir))
         self._folder: Path | None = None
         if option.autograd_watch_save:
             self._folder = config.invocation_params.dir / option.autograd_watch_save
@@ -73,9 +79,11 @@ class Watcher:
         if module is not None and is_library_file(str(item.path)):  # as under `--pyargs`
             include += (module.__name__,)
         self._hid_from_tracer = sys.version_info < (3, 12) and sys.gettrace() is not None
+        eager, settings = option.autograd_watch_eager, self._settings
         self._session = Session(
-            Limits(include=include, eager=option.autograd_watch_eager, is_quiet=True),
-            ignores=dataclasses.replace(self._ignores, everywhere=everywhere),
+            settings,
+            Limits.of(settings, include=include, eager=eager, is_quiet=True, naming=self._naming),
+            dataclasses.replace(self._ignores, everywhere=everywhere),
         )
         self._session.start()
 
@@ -107,7 +115,9 @@ class Watcher:
             if alarms := [
                 f for f in self._trace._report.alarms if not evidence_of(f).stopped_program
             ]:
-                self._failure = pytest.fail.Exception(text.findings(alarms), pytrace=False)
+                self._failure = pytest.fail.Exception(
+                    self._cards(alarms, self._trace), pytrace=False
+                )
                 raise self._failure
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -130,15 +140,15 @@ class Watcher:
         findings = [f for f in trace.findings if has_raised or not evidence_of(f).stopped_program]
         alarms = [finding for finding in findings if finding.severity is not Severity.NOTE]
         if report.failed and alarms:
-            extras = [] if is_ours else [text.findings(alarms)]
-            extras += trace._report.notices + self._save(trace, report.nodeid)
+            extras = [] if is_ours else [self._cards(alarms, trace)]
+            extras += map(printable, trace._report.notices + self._save(trace, report.nodeid))
             if extras:
                 _add_section(report, "\n\n".join(extras))
         report.autograd_watch = Verdict(  # type: ignore[attr-defined]
             findings={_identity(finding): _one_line(finding) for finding in findings},
             expected=len(trace.findings) - len(findings),
             ignored=len(trace.ignored),
-            unchecked=text.unchecked(trace._report),
+            unchecked=summary.unchecked(trace._report),
             notices=trace._report.notices,
             hid_from_tracer=self._hid_from_tracer,
         )
@@ -158,12 +168,20 @@ class Watcher:
                 if call.excinfo.value.__traceback__ is not None:
                     call.excinfo = pytest.ExceptionInfo.from_exception(call.excinfo.value)
 
+    def _cards(self, findings: list[Finding], trace: Trace) -> str:
+        """The findings as wide as pytest's own report. Colour would reach JUnit files too."""
+        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
+        width = self._config.get_terminal_writer().fullwidth if reporter else None
+        return text.cards(findings, trace._report.recording, width=width)
+
     def _save(self, trace: Trace, nodeid: str) -> list[str]:
+        from ..trace import save
+
         if self._folder is None:
             return []
         path = self._folder / _page_name(nodeid)
         try:
-            path.write_text(trace.to_html(), encoding="utf-8")
+            save(trace, path)
         except OSError as error:
             return [f"Could not save {path}: {error}"]
         return [f"Saved as {path}"]

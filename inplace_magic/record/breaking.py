@@ -11,6 +11,7 @@ from types import FrameType
 from ..compat.nodes import raw_saved
 from ..compat.tensors import base_of
 from ..facts import Bypass
+from ..findings.wording import printable
 from ..model import Location
 from .program.position import Position
 from .state.calls import Call, RawWrite, Target
@@ -80,7 +81,8 @@ class Breaking:
         if save.position is not None:
             location = save.position.site.location
             is_here = location.filename == write.site.location.filename
-            where = f"on line {location.lineno}" + ("" if is_here else f" of {location.file_label}")
+            line = f"line {location.lineno}" if is_here else self._run.limits.naming.line(location)
+            where = f"on {line}"
         again = " Backward has run, and kept the graph for another time." if save.ran else ""
         subject = f"`{name}`" if name else "a tensor"
         return f"{subject}, which `{save.op}` saved for backward {where}.{again}"
@@ -89,7 +91,7 @@ class Breaking:
         stack, turns = self._run.thread.stack, position.iterations
         when = f", in iteration {', '.join(map(str, turns))}," if turns else ""
         if stack and isinstance(frame := stack[-1].native, FrameType):  # else a library's thread
-            self._stop(frame, f"Line {position.site.location.lineno}{when} {predicate}")
+            self._stop(frame, printable(f"Line {position.site.location.lineno}{when} {predicate}"))
 
 
 def _pair(write: Position, save: Save) -> tuple[Location, Location | None]:

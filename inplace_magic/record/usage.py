@@ -40,7 +40,6 @@ class Usage:
         self._run = run
         run.events.before_call.add(self._before)
         run.events.after_call.add(self._after)
-        run.events.run_ends.add(self._conclude)
         self._sites: dict[object, ElementwiseSite] = {}
         self._counts: Counter[tuple[str, int, str]] = Counter()
         self._born: dict[int, int] = {}  # memory -> clock
@@ -169,7 +168,8 @@ class Usage:
         keeps_result = [site] if tried and tried.saves_result else []
         self._results[result.serial] = keeps_result + earlier
 
-    def _conclude(self, error: BaseException | None) -> None:
+    def conclude(self) -> None:
+        """Give the recording its sites, once the run has ended."""
         any_backward = self._run.has_had_backward
         for site, save in self._savers:
             is_vaguer = site.obstacle is None or site.obstacle.hindrance in _LESS_TELLING

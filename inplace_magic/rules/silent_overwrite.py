@@ -125,7 +125,7 @@ class SilentOverwrite(Overwrite):
             marks=(
                 saved_marks
                 + wording.write_marks(self.writes, saved.name, [item.saved for item in alike])
-                + wording.mark("needed", self.backward, harm.remark(self.harm))
+                + wording.mark("needed", self.backward, harm.remark(self.harm, wording))
             ),
             why=why,
             in_words=otherwise,

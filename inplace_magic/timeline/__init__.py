@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+
+from ..findings.report import Recording
 from ..record.state.run import Run
 from . import closing
 from .graph import GraphLog
@@ -19,13 +22,17 @@ class Timeline:
         self._passes = PassLog(run, self._graph)
         WriteNodes(run, self._graph)
 
-    def close(self, statements: int) -> None:
-        recording = self._run.recording
-        recording.steps, recording.graph = self._steps.steps, self._graph.nodes
+    def add_to(self, recording: Recording, statements: int) -> None:
+        """Give a recording the steps and the graph so far. It gets copies, so the run may go on."""
         closing.name_leaves(self._run, self._graph)
+        recording.steps = list(map(copy.copy, self._steps.steps))
+        recording.graph = list(map(copy.copy, self._graph.nodes))
         draw_missed_writes(recording, self._graph)
         closing.add_steps_of_evidence(self._run)
         closing.fetch_values(recording)
         self._passes.add_to(recording.steps)
         recording.statements = statements
         recording.omitted_steps = max(statements - len(recording.steps), 0)
+
+    def release(self) -> None:
+        self._passes.release()

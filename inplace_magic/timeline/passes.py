@@ -295,10 +295,12 @@ class PassLog:
             self._open.pop(backward).end()
 
     def add_to(self, steps: list[Step]) -> None:
-        self._open.clear()
         for step in steps:
-            step.backward = [visit.finished() for visit in self._visits.pop(step.clock, ())]
-            step.omitted_nodes = self._omitted.pop(step.clock, 0)
+            step.backward = [visit.finished() for visit in self._visits.get(step.clock, ())]
+            step.omitted_nodes = self._omitted.get(step.clock, 0)
+
+    def release(self) -> None:
+        self._open.clear()
         self._visits.clear()
 
 

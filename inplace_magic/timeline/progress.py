@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ..record.state.run import Run
 
-FIRST_STATEMENTS = 1000  # each looks at the time; after them, only heartbeats do
+FIRST_STATEMENTS = 1000  # each looks at the time; after them, only heartbeats and backwards do
 
 
 class ProgressTicker:
@@ -22,6 +22,7 @@ class ProgressTicker:
         self._left = FIRST_STATEMENTS
         run.events.statement_begins.add(self._on_statement)
         run.events.heartbeat.add(self._tick)
+        run.events.before_backward.add(self._tick)
 
     def _on_statement(self, frame: object) -> None:
         self._left -= 1

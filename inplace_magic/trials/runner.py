@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from ..compat import sealing
 from ..compat.distributed import rank_and_world_size
 from ..model import Source
+from ..naming import Naming
 from ..record.program.user_code import is_library_module
 from ..source.edited import EditedSource, line_as_run
 from .fork import ForkRunner, can_fork
@@ -22,7 +23,6 @@ from .spawn import SpawnRunner
 from .worker import Request, Setup
 
 T = TypeVar("T")
-RUNNERS = ("auto", "fork", "spawn")
 
 
 def chosen_runner(name: str) -> str:
@@ -39,7 +39,12 @@ class Trials:
     """
 
     def __init__(
-        self, program: Program, runner: str, seconds: float, progress: Callable[[str], None]
+        self,
+        program: Program,
+        runner: str,
+        seconds: float,
+        progress: Callable[[str], None],
+        naming: Naming,
     ) -> None:
         self.count = 0
         self.interrupted = False
@@ -47,6 +52,7 @@ class Trials:
         self.spent = 0.0
         self._noun = "cell" if program.source.cell else "script"
         self._progress = progress
+        self._naming = naming
         self._modules = set(sys.modules)
         self._libraries: list[str] = []
         self._sources: Mapping[str, Source] = {}
@@ -124,9 +130,8 @@ class Trials:
         """
         if self._runner is None or self._journal is None:
             raise TrialError(self._refusal)
-        too_slow = f"The trials ran out of their {self.seconds:.4g} s."
-        if self._noun == "cell":
-            too_slow += " Raise trial_seconds."
+        limit = self._naming.setting("trial_seconds")
+        too_slow = f"The trials ran out of their {self.seconds:.4g} s. Raise {limit}."
         if (left := self.seconds - self.spent) <= 0:
             raise TrialError(too_slow)
         self.count += 1
@@ -170,8 +175,8 @@ class Trials:
             lines = linecache.getlines(filename)
             source = self._sources.get(filename) or Source(filename, None, tuple(lines))
             lineno = source.editor_line(lineno)
+        where = self._naming.lines(source, lineno)
         if not 0 < lineno <= len(source.lines):
-            return f"line {lineno} of {source.file_label} {what}"
+            return f"{where} {what}"
         code = source.lines[lineno - 1].strip()
-        where = f"line {lineno} of {source.file_label} (`{code[:60]}{'…' * (len(code) > 60)}`)"
-        return f"{where} {what}"
+        return f"{where} (`{code[:60]}{'…' * (len(code) > 60)}`) {what}"

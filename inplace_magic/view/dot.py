@@ -11,7 +11,7 @@ from ..model import NO_WRITE, GraphNode, Location, NodeKind
 from . import numbers
 from .backward.words import op_name
 from .folding import Box, Cluster, Picture
-from .text import plural
+from .summary import plural
 
 INK, MUTED, LINE, RED = "#1c2330", "#5d6879", "#8b96a8", "#d1242f"
 MAX_LABEL = 44

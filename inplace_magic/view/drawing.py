@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from ..findings.report import Report
+from ..settings import Settings
 from .dot import build_dot
 from .folding import Picture, fold
 from .layout import LayoutError, to_svg
@@ -21,8 +22,8 @@ BOX_LID = 4  # of a stacked box
 
 @dataclass(frozen=True)
 class DrawingLimits:
-    max_nodes: int = 150
-    layout_seconds: float = 10.0
+    max_nodes: int = Settings.max_nodes
+    layout_seconds: float = Settings.layout_seconds
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Drawing:
 def draw(report: Report, limits: DrawingLimits, opened: frozenset[str] = frozenset()) -> Drawing:
     picture = fold(report, limits.max_nodes, opened)
     try:
-        svg = to_svg(build_dot(picture), limits.layout_seconds)
+        svg = to_svg(build_dot(picture), limits.layout_seconds, report.recording.naming)
     except LayoutError as error:
         return Drawing(picture, None, str(error))
     return Drawing(picture, _NODE.sub(_centre_text, _NOISE.sub("", svg)))

@@ -11,7 +11,7 @@ from ..findings.report import Report
 from .dot import build_dot
 from .drawing import DrawingLimits
 from .folding import fold
-from .text import gaps, summary
+from .summary import gaps, summary
 
 FORMAT_VERSION = 1
 

@@ -20,6 +20,7 @@ from . import text
 from .drawing import Drawing
 from .payload import payload
 
+PLAIN_WIDTH = 100  # columns of the text that is shown where no script may run
 MAX_PLAIN_DATA = 20_000  # characters; inflating makes the viewer appear a moment later
 
 
@@ -40,7 +41,7 @@ def _script_literal(content: object) -> str:
 def _fragment(report: Report, drawing: Drawing, picture: str, link: str | None) -> str:
     name = f"inplace-magic-{uuid.uuid4().hex[:12]}"
     data = _script_literal(payload(report, drawing))
-    words = "\n\n".join(filter(None, (text.diagnosis(report), drawing.problem)))
+    words = "\n\n".join(filter(None, (text.diagnosis(report, PLAIN_WIDTH), drawing.problem)))
     return (
         f'<div class="inplace-magic {name} tex2jax_ignore mathjax_ignore">'
         f'<pre style="white-space:pre-wrap">{html.escape(words)}</pre>{picture}</div>'

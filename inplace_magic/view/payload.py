@@ -8,7 +8,7 @@ from typing import Any
 
 from ..findings.report import Report
 from ..model import CULPRIT_ROLES, Advice, Comparison, Finding, Fix, Location, Mark, Source
-from . import text
+from . import summary
 from .backward.payload import Passes
 from .dot import frame_id
 from .drawing import Drawing
@@ -106,7 +106,7 @@ def _finding(finding: Finding, number: int, index: _StepIndex) -> Json:
         "table": finding.table,
         "why": finding.why,
         "suggestion": finding.suggestion,
-        "repeatsFixes": text.repeats_fixes(finding, index.findings[:number]),
+        "repeatsFixes": summary.repeats_fixes(finding, index.findings[:number]),
         "fixes": [_fix(fix, (number, n), index) for n, fix in enumerate(finding.fixes)],
     }
 
@@ -119,8 +119,8 @@ def _advice(rows: list[Advice], comparison: Comparison, index: _StepIndex) -> Js
                 **index.line(row.location),
                 "name": row.name,
                 "op": f"in {row.module}" if row.module else row.op,
-                "verdict": text.verdict(row),
-                "saves": text.size(row.bytes_saved) if row.safe else "",
+                "verdict": summary.verdict(row),
+                "saves": summary.size(row.bytes_saved) if row.safe else "",
                 "reason": row.reason,
             }
             for row in rows
@@ -129,9 +129,10 @@ def _advice(rows: list[Advice], comparison: Comparison, index: _StepIndex) -> Js
         "profiles": [
             {
                 "label": label,
-                "cost": text.cost(profile),
+                "cost": summary.cost(profile),
                 "peaks": [
-                    [n, size, text.size(size)] for n, size in sorted(profile.peak_by_line.items())
+                    [n, size, summary.size(size)]
+                    for n, size in sorted(profile.peak_by_line.items())
                 ],
             }
             for label, profile in profiles.items()
@@ -203,9 +204,9 @@ def payload(report: Report, drawing: Drawing) -> dict[str, Any]:
     index, rows, passes = _StepIndex(report), Rows(), Passes(report.recording)
     marks = [mark for finding in report.findings for mark in finding.marks]
     comparison, recording = report.comparison, report.recording
-    further, unchecked = text.further_gaps(report), text.unchecked(report)
+    further, unchecked = summary.further_gaps(report), summary.unchecked(report)
     return {
-        "summary": text.summary(report),
+        "summary": summary.summary(report),
         "isAllClear": report.is_all_clear,
         "isComplete": recording.is_complete,
         "unchecked": [gap for gap in further if gap in unchecked],

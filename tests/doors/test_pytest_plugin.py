@@ -126,7 +126,7 @@ def test_a_finding_fails_its_test_and_is_listed_once(tmp_path, workers):
     assert "leaf-write" not in failures["test_expected_and_silent"]
     assert len(list(tmp_path.glob("pages/*.html"))) == len(FAILING)
     summary = done.stdout.rpartition("= autograd watch =")[2].partition("short test summary")[0]
-    assert summary.count("Line 9 of test_suite.py") == 1
+    assert summary.count("test_suite.py:9 ") == 1
     assert "16 tests watched, 3 distinct findings" in summary
     assert "2 findings ignored" in summary and "1 test not fully checked" in summary
     assert "coverage" not in summary

@@ -42,7 +42,8 @@ def test_an_installed_package_shows_its_own_lines_under_the_users(watched, packa
     saved, write = run.finding.saved.library, run.finding.write.library
     assert lines(run.finding) == (3, 3, 4)
     assert (saved.lineno, write.lineno, write.source) == (4, 5, "y *= 2")
-    assert "gates/__init__.py, line 5: y *= 2" in str(run.trace)
+    assert "gates/__init__.py, line 5: y *= 2" in run.finding.message
+    assert "gates/__init__.py:5\n           | y *= 2" in str(run.trace)
     assert {step.location.cell for step in run.trace.steps} == {run.finding.write.cell}
     assert "`--include gates`" in run.finding.suggestion
 

@@ -8,7 +8,7 @@ import torch
 
 from inplace_magic import last_trace
 from inplace_magic.timeline import gradients, passes
-from inplace_magic.view.backward_text import backward_lines
+from inplace_magic.view.text.backward import backward_lines
 
 from ..conftest import IMPORTS, dedent
 

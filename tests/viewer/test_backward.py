@@ -6,7 +6,7 @@ import torch
 
 from inplace_magic.view.backward import payload
 from inplace_magic.view.backward.story import Pass
-from inplace_magic.view.backward_text import backward_lines
+from inplace_magic.view.text.backward import backward_lines
 
 from . import cells
 from .hooks import checked_backward

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from benchmarks.workloads import WORKLOADS
 from inplace_magic import watch
 from inplace_magic.model import Region, TensorState
+from inplace_magic.naming import Naming
 from inplace_magic.view import layout, numbers
 from inplace_magic.view.dot import build_dot
 from inplace_magic.view.drawing import DrawingLimits, draw
@@ -248,7 +249,7 @@ def test_without_any_graphviz_the_rest_is_shown(watched, monkeypatch):
 
 def test_layout_has_a_time_limit():
     with pytest.raises(layout.LayoutError, match="layout_seconds"):
-        layout.to_svg("digraph { a -> b }", 1e-6)
+        layout.to_svg("digraph { a -> b }", 1e-6, Naming())
 
 
 def test_the_widget_step_stays_in_range(watched):

@@ -7,14 +7,13 @@ import importlib.util
 import io
 import linecache
 import os
-import shutil
 import stat
-import tempfile
 import tokenize
 from collections.abc import Sequence
 from pathlib import Path
 
 from ...source.edited import EditedSource, line_as_run
+from ...source.staging import staged
 
 
 def rewrite(files: Sequence[EditedSource]) -> None:
@@ -23,7 +22,7 @@ def rewrite(files: Sequence[EditedSource]) -> None:
     Raises `RuntimeError`, with every file as it was, if one cannot be written.
     """
     with contextlib.ExitStack() as cleanup:
-        staged = []
+        ready = []
         for edited in files:
             source = edited.source
             path = Path(os.path.realpath(source.filename))  # a link stays a link
@@ -32,11 +31,11 @@ def rewrite(files: Sequence[EditedSource]) -> None:
                 new = _repaired(old, edited)
                 if not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
                     raise ValueError("it is read-only")
-                staged.append((path, *(_beside(path, data, cleanup) for data in (new, old))))
+                ready.append((path, *(staged(path, data, cleanup) for data in (new, old))))
             except (OSError, ValueError) as error:
                 raise _refusal(source.filename, error) from None
         with contextlib.ExitStack() as undo:
-            for path, repaired, original in staged:
+            for path, repaired, original in ready:
                 try:
                     os.replace(repaired, path)
                 except OSError as error:
@@ -74,17 +73,3 @@ def _repaired(data: bytes, edited: EditedSource) -> bytes:
     if not ends[-1]:
         lines[-1] = new[-1]
     return "".join(lines).encode(encoding)
-
-
-def _beside(path: Path, data: bytes, cleanup: contextlib.ExitStack) -> Path:
-    """A temporary file with this data in the same folder, from where a rename is atomic."""
-    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-    cleanup.callback(Path(name).unlink, missing_ok=True)
-    with open(descriptor, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(descriptor)
-    with contextlib.suppress(OSError, AttributeError):  # as far as this user and system allow
-        os.chown(name, path.stat().st_uid, path.stat().st_gid)
-    shutil.copymode(path, name)
-    return Path(name)

@@ -126,6 +126,7 @@ class Threads:
         for ident, native in sys._current_frames().items():
             if ident != threading.get_ident() and self._runs_user_code(native):
                 self._run.gap(_OLDER_THREAD)
+        self._first_ident = threading.get_ident()
         self._leave_new_threads = follow_new_threads(self._on_new_thread)
         self._new_watcher().install(root)
 
@@ -133,10 +134,12 @@ class Threads:
         return any(map(self._run.user_code.has, running_frames(native)))
 
     def uninstall(self, was_interrupted: bool) -> None:
+        """Stop following the thread that started the run, if this is it."""
         watcher = self._watchers[0]
-        if watcher.is_displaced and not was_interrupted:
-            self._run.gap(DISPLACED)
-        watcher.uninstall()
+        if threading.get_ident() == self._first_ident:  # and not one that calls `os._exit`
+            if watcher.is_displaced and not was_interrupted:
+                self._run.gap(DISPLACED)
+            watcher.uninstall()
         if self._tasks:
             self._run.gap(_OLDER_THREAD)
         self._leave_new_threads()

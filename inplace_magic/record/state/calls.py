@@ -221,8 +221,7 @@ class Backward:
 
     @property
     def ends_round(self) -> bool:
-        only_builds_graph = self.call.create_graph and not self.call.accumulates
-        return self.error is None and not (self.is_nested or only_builds_graph)
+        return self.error is None and not (self.is_nested or self.call.only_builds_graph)
 
     def needs(self, live: LiveNode | None) -> bool:
         """Whether a gradient for this node is computed at all."""

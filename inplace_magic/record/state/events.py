@@ -13,6 +13,7 @@ from typing import Any, Generic, ParamSpec
 from torch import Tensor
 
 from ...facts import Write
+from ...model import Severity
 from ..program.frames import Frame
 from .calls import Backward, Call, Measured, RawWrite
 from .interests import WriteEvent
@@ -78,6 +79,9 @@ class Events:
         self.backward_returns: Event[[Backward, Any]] = Event()  # or raises; `harms` is filled here
         self.backward_ends: Event[[Backward]] = Event()
         self.optimizer_stepped: Event[[Any]] = Event()
+        self.evidence_found: Event[[Severity]] = Event()
+        # Also, with a `KeyboardInterrupt`, to learn the verdicts of a run that then goes on. So a
+        # handler only reports, and changes no state that a later event needs.
         self.run_ends: Event[[BaseException | None]] = Event()
 
     def clear(self) -> None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ...compat.modes import hidden_from_modes
+from ...compat.signals import is_from_a_signal_handler
 from ...facts import Harm, Holder
 from ...findings.evidence import Evidence
 from ...findings.report import Recording
@@ -18,7 +22,7 @@ from ..program.user_code import UserCode
 from .copies import Copies
 from .cross_cell import CrossCellState
 from .describe import Describe
-from .events import Events
+from .events import Event, Events
 from .every_run import EveryRuns
 from .failures import Explanation, Failure
 from .holders import HolderSurveys
@@ -36,7 +40,7 @@ class Run:
         self.limits = limits
         self.user_code = user_code
         self.cross_cell = cross_cell
-        self.recording = Recording()
+        self.recording = Recording(naming=limits.naming)
         self.events = Events()
         self.names = Names()
         self.every_run = EveryRuns(self.names)
@@ -82,9 +86,23 @@ class Run:
         """Take in a fault of our own. The user's run goes on, unwatched."""
         if isinstance(error, RecursionError):
             self.gap("Calls at Python's recursion limit were not checked. Raise that limit.")
+        elif is_from_a_signal_handler(error):
+            raise error  # the program's own, which has only landed in our code
         else:
             self.is_active = False
             self.recording.faults.append(traceback.format_exc())
+
+    @contextlib.contextmanager
+    def on_paper(self) -> Iterator[Recording]:
+        """A copy of the recording so far. What is reported meanwhile goes to copies alone."""
+        real = self.recording, self.evidence, self.events.evidence_found
+        self.recording = replace(real[0], gaps=[*real[0].gaps], faults=[*real[0].faults])
+        self.evidence = {key: copy.copy(item) for key, item in self.evidence.items()}
+        self.events.evidence_found = Event()
+        try:
+            yield self.recording
+        finally:
+            self.recording, self.evidence, self.events.evidence_found = real
 
     def release(self) -> None:
         """Let go of all handlers and variables.
@@ -115,7 +133,8 @@ class Run:
     def report(self, key: object, evidence: Callable[[], Evidence]) -> None:
         """Keep evidence under a key. For a key that is known, only count it."""
         if not self.count_again(key):
-            self.evidence[key] = evidence()
+            self.evidence[key] = found = evidence()
+            self.events.evidence_found.emit(found.severity)
 
     def explain(self, failure: Failure) -> None:
         """Report the cause of an error, as the first rule that knows one gives it."""
@@ -141,6 +160,7 @@ class Run:
         if known is not None and not known.harm.is_measured and harm().is_measured:
             better: Any = evidence(harm())
             better.count, self.evidence[key] = known.count, better
+            self.events.evidence_found.emit(better.severity)
         self.report(key, lambda: evidence(harm()))
 
     def count_again(self, key: object) -> bool:
@@ -156,5 +176,5 @@ class Run:
 
     def blind_spot(self, what: str, position: Position | None, remedy: str) -> None:
         location = position and position.site.location
-        where = f", on line {location.lineno} of {location.file_label}" if location else ""
+        where = f", on {self.limits.naming.line(location)}" if location else ""
         self.gap(f"Could not see into {what}{where}. {remedy}")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from ...facts import Harm, Unmeasured
-from ...findings.wording import listed
+from ...findings.wording import Wording, listed
 from ...model import Severity
 
 MAX_ROWS = 6
 _WHY_UNMEASURED = {
-    Unmeasured.BUDGET: "that takes more memory than `copy_budget_mb` allows",
+    Unmeasured.BUDGET: "that takes more memory than `{budget}` allows",
     Unmeasured.NO_COPY: "the old values were gone by the time that backward read them",
     Unmeasured.RECOMPUTED: "a checkpointed block would have to run once more",
     Unmeasured.OPAQUE: "it passes through code that cannot be run a second time",
@@ -44,11 +44,12 @@ def consequence(harm: Harm) -> str:
     return f"the gradient{'s' * is_plural} of {listed(named, len(hit))} {verb} wrong"
 
 
-def remark(harm: Harm) -> str:
+def remark(harm: Harm, wording: Wording) -> str:
     """How far off the worst gradient is, or why that is not known."""
     name, error = _worst_first(harm)[0]
     if error is None:
         why = _WHY_UNMEASURED[harm.why_unmeasured or Unmeasured.OPAQUE]
+        why = why.format(budget=wording.naming.setting("copy_budget_mb"))
         return f"could not measure how far off the gradient is: {why}"
     subject = "the gradient" if name in harm.unnamed else f"the gradient of `{name}`"
     if math.isinf(error):

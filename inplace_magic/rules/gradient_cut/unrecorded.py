@@ -46,6 +46,7 @@ class Cut(GraphTag):
     leaves: dict[Memory, bool] = field(default_factory=dict)  # True once asked for
     backward: Position | None = None  # the first whose loss the values went into
     times: int = 1
+    backwards: int = 0  # that its values went into
     trained_afterwards: bool = False
 
     @property
@@ -140,17 +141,18 @@ class UnrecordedWriteRule(Rule):
             for leaf in cut.leaves:
                 cut.leaves[leaf] |= leaf in asked or not backward.call.inputs
             cut.backward = cut.backward or backward.position
+            cut.backwards += 1
             if all(leaf.got_gradient for leaf in cut.leaves):
                 self.run.trails.unfollow(cut)
 
     def run_ends(self, error: BaseException | None) -> None:
-        if isinstance(error, KeyboardInterrupt):
-            return
         names = self.run.names
         for key, cut in self._cuts.items():
             is_initialisation = cut.write.is_parameter and cut.trained_afterwards and cut.times == 1
             if cut.backward is None or not cut.starved or is_initialisation:
                 continue
+            if isinstance(error, KeyboardInterrupt) and cut.times == cut.backwards == 1:
+                continue  # within its first round, the backward that feeds them may be yet to come
             found = [
                 best_name(names.candidates(m, search=True), ()) or m.label for m in cut.starved
             ]

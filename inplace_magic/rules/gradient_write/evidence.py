@@ -45,7 +45,7 @@ class GradientWrite(Evidence):
         )
         if other.place is not None:
             marks += wording.mark("needed", other.place, "the other path", node=other.node)
-        marks += wording.mark("needed", self.backward, harm.remark(self.harm))
+        marks += wording.mark("needed", self.backward, harm.remark(self.harm, wording))
         return Card(
             headline=(
                 f"{wording.writer(write)} wrote {quoted(write.name, 'a gradient')}, which another path "

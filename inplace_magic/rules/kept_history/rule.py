@@ -5,6 +5,7 @@ Each recorded write has the tensor's history so far as its first parent, so the 
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
@@ -177,6 +178,7 @@ class KeptHistoryRule(Rule):
         blamed = {*self._open.values(), *self._wasted}
         for location, (first, note) in self._notes.items():
             if location in blamed:
+                note = copy.copy(note)
                 if (head := first.head and first.head()) and first.rounds:
                     last = first.rounds + 1, len(ancestors([head]))
                     note.sizes = (*(size for size in note.sizes if size[0] < last[0]), last)

@@ -148,7 +148,8 @@ class RepeatedIndexRule(Rule):
                 with unobserved():
                     lost = tally.evidence()
             except RuntimeError:  # the device has failed
-                self.run.gap(f"Could not tell whether line {location.lineno} repeats an index.")
+                line = self.run.limits.naming.line(location)
+                self.run.gap(f"Could not tell whether {line} repeats an index.")
                 continue
             if lost is not None:
                 self.run.add((Loss.REPEATED_INDEX, location), lost)

@@ -213,7 +213,7 @@ class LeftOutRule(Rule):
 
     def run_ends(self, error: BaseException | None) -> None:
         is_explained = False
-        for key, pending in list(self._pending.items()):
+        for pending in self._pending.values():
             if pending.step is None or (pending.old_is_reached and not pending.is_wrapped):
                 continue
             new, idle = pending.rebinding.new, pending.waiting - pending.trained
@@ -224,14 +224,15 @@ class LeftOutRule(Rule):
                 error is None or self._rounds_since(pending) > 1
             ):  # else its step was to come
                 self._report(pending, tuple(untrained))
-                del self._pending[key]
             is_explained |= bool(untrained)
         if self._orphaned and error is None and not is_explained:
             self._report_orphan(*self._orphaned)
 
     def _report(self, pending: _Pending, names: tuple[str, ...]) -> None:
         key = "rebound", pending.rebinding.position.site.location
-        known = self.run.evidence.setdefault(key, _evidence(pending, names))
+        if key not in self.run.evidence:
+            self.run.add(key, _evidence(pending, names))
+        known = self.run.evidence[key]
         if isinstance(known, ReboundParameter):
             known.untrained = tuple(dict.fromkeys((*known.untrained, *names)))
             known.optimizer = pending.step.name if pending.step else None

@@ -61,8 +61,8 @@ class SavedOverwrittenRule(Rule):
             place = save.noticed[0][0].place if save.noticed and not save.is_stale else None
             if place and not place.location.library:  # FSDP does it to put the same values back
                 self.run.gap(
-                    f"Line {place.location.lineno} of {place.location.file_label} wrote a saved "
-                    "tensor whose version was then put back, so its values were not checked."
+                    f"A saved tensor was written on {self.run.limits.naming.line(place.location)}, "
+                    "and its version was then put back, so its values were not checked."
                 )
 
     def explain(self, failure: Failure) -> Iterator[Evidence]:

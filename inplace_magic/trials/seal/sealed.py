@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from os import _exit  # as it is before a script's trial replaces it
 from typing import Any, NoReturn
 
 from ...compat import sealing
@@ -130,4 +131,4 @@ class Seal:
         try:
             self._report(refusal_here(what))
         finally:
-            os._exit(0)
+            _exit(0)

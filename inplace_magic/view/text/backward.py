@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ..findings.report import Recording
-from ..model import NodeRun, Owner, Step
-from .backward.story import Entry, Figure, Pass
-from .backward.words import is_at_fault, verdict
+from ...findings.report import Recording
+from ...model import NodeRun, Owner, Step
+from ..backward.story import Entry, Figure, Pass
+from ..backward.words import is_at_fault, verdict
 
-MAX_PARTS = 16  # nodes or modules, besides those at fault
+MAX_PARTS = 8  # nodes or modules, besides those at fault
 MAX_VALUES = 8
 
 Part = tuple[Owner | None, list[int]]  # a module and its runs, or one run alone
@@ -30,7 +30,7 @@ def backward_lines(step: Step, recording: Recording) -> list[str]:
         lines += _left_out(skipped)
         skipped = 0
         if module is None or len(members) == 1:
-            lines.append(f"backward {members[0] + 1}: {_title(run, recording.main_file)}")
+            lines.append(f"backward {members[0] + 1}: {_title(run, recording)}")
             lines += map(_entry, story.entries(members[0]))
             if words := verdict(run):
                 lines.append(f"  {words}")
@@ -85,11 +85,12 @@ def _grouped(runs: list[NodeRun], paths: list[tuple[Owner, ...]]) -> list[Part]:
     return parts
 
 
-def _title(run: NodeRun, main_file: str | None) -> str:
+def _title(run: NodeRun, recording: Recording) -> str:
     if (location := run.location) is None:
         return run.name
-    home = "" if location.filename == main_file else f"{location.file_label} "
-    return f"{run.name}, from {home}line {location.lineno}: {location.source}"
+    is_here = location.cell is not None and location.filename == recording.main_file
+    line = f"line {location.lineno}" if is_here else recording.naming.place(location)
+    return f"{run.name}, from {line}: {location.source}"
 
 
 def _figure(figure: Figure) -> str:

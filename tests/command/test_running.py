@@ -1,16 +1,15 @@
 """`python -m inplace_magic`, alone and under torchrun."""
 
 import json
-import os
-import socket
 import subprocess
-import sys
 import sysconfig
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 import torch
+
+from .conftest import python, torchrun
 
 BROKEN = """\
 import torch
@@ -40,17 +39,6 @@ dist.destroy_process_group()
 """
 
 
-def python(folder, *arguments):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        cwd=folder,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=300,
-        env={**os.environ, "PYTHONUTF8": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
-    )
-
-
 def test_a_script_runs_as_python_would_run_it(tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "app/helper.py").write_text("VALUE = 3")
@@ -73,7 +61,7 @@ def test_a_failing_script_keeps_its_traceback_and_gets_a_report(tmp_path):
     plain = python(tmp_path, "bad.py")
     watched = python(tmp_path, "-m", "inplace_magic", "--save", "report.html", "bad.py")
     assert watched.returncode == 1 and watched.stderr.startswith(plain.stderr)
-    assert "Line 4 of bad.py overwrote `größe`" in watched.stderr
+    assert "bad.py:4 overwrote `größe`" in watched.stderr
     assert "</svg>" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
@@ -84,6 +72,7 @@ def test_a_failing_script_keeps_its_traceback_and_gets_a_report(tmp_path):
         (["--save", "no/report.html", "ok.py"], "no/report.html"),
         (["-m", "missing.part"], "missing.part"),
         (["--include", "missing", "ok.py"], "missing"),
+        (["--stop-after", "0", "ok.py"], "1 or more"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_run(tmp_path, arguments, cause):
@@ -94,17 +83,12 @@ def test_bad_arguments_are_refused_before_the_run(tmp_path, arguments, cause):
 
 def test_torchrun_gives_one_report_for_each_rank(tmp_path):
     (tmp_path / "train.py").write_text(DISTRIBUTED)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    watch = ["-m", "inplace_magic", "--save", "report.json", "train.py"]
-    done = python(tmp_path, *launch, f"--master-port={port}", *watch)
+    done = torchrun(tmp_path, "--save", "report.json", "train.py")
     assert done.returncode == 0, done.stderr
     reports = [json.loads((tmp_path / f"report.rank{rank}.json").read_text()) for rank in (0, 1)]
     found = [[(f["kind"], f["write"]["lineno"]) for f in r["findings"]] for r in reports]
     assert found == [[], [("silent-overwrite", 13)]]
-    assert "rank 0" in done.stderr and "rank 1" in done.stderr
+    assert "inplace_magic, rank 0" in done.stderr and "rank 1: error [" in done.stderr
 
 
 def test_a_torch_that_lacks_something_is_refused_at_load(tmp_path):
