@@ -25,6 +25,9 @@ def _number(
 class Settings:
     """Each is a flag of the command, and a key of the table. Making one checks the values."""
 
+    stop_after: int | None = _number(
+        int, None, "End the script after this many backward passes, as the next one begins.", 1
+    )
     max_steps: int = _number(int, 300, "Statements kept in full. Detection goes on past it.")
     max_values: int = _number(int, 32, "Tensors with at most this many elements show their values.")
     copy_budget_mb: float = _number(
@@ -42,9 +45,6 @@ class Settings:
     )
     trial_seconds: float | None = _number(
         float, None, "Time limit for all the trials of one search.", 0.1, MAX_SECONDS
-    )
-    stop_after: int | None = _number(
-        int, None, "End the script after this many backward passes, as the next one begins.", 1
     )
 
     def __post_init__(self) -> None:

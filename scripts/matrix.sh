@@ -58,6 +58,7 @@ real-models() {
   make_newest torchvision transformers accelerate peft lightning torchmetrics captum
   "$home/newest/bin/python" -m scripts.real_models
   "$home/newest/bin/python" -m scripts.real_repairs
+  "$home/newest/bin/python" -m scripts.real_scripts
 }
 
 for name in "$@"; do

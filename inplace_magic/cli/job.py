@@ -142,6 +142,7 @@ class Job:
                 trace = self._stop_watching(ending)
                 self._fails = _reaches(trace, self._options.fail_on)
             _show_failure(ending)
+            self._terminal.close_bars()
             self._add_fixes(trace)
             with self._sigterm.held():
                 self._terminal.present(trace)

@@ -8,7 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
-from ..compat.progress_bars import clear_of_bars
+from ..compat.progress_bars import clear_of_bars, close_bars
 from ..findings.evidence import identity_in_run
 from ..findings.report import Recording, Report
 from ..findings.wording import printable
@@ -62,12 +62,17 @@ class Terminal:
             has_page = self._path is not None and self._path.suffix.lower() == ".html"
             add_sentences(sheet, further_gaps(report, mentions_steps=has_page))
             for sentence in (summary(report), *problems):
-                sheet.prose(f"{self._label}: {sentence}", style="bold", hang=2)
+                sheet.prose(sentence, f"{self._label}: ", "bold", hang=2)
             self._write(sheet)
+
+    def close_bars(self) -> None:
+        """Keep the bars of a script that has ended from being drawn again below the summary."""
+        with contextlib.suppress(OSError, ValueError):
+            close_bars(self._stream)
 
     def say(self, sentence: str) -> None:
         sheet = Sheet(self._stream)
-        sheet.prose(f"{self._label}: {sentence}", hang=2)
+        sheet.prose(sentence, f"{self._label}: ", hang=2)
         self._write(sheet)
 
     def show_progress(self, line: str) -> None:

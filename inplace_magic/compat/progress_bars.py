@@ -24,6 +24,14 @@ def clear_of_bars(stream: IO[str]) -> Iterator[IO[str]]:
         yield stream
 
 
+def close_bars(stream: IO[str]) -> None:
+    """Close the tqdm bars that a program has left open on a stream, as its exit would later."""
+    if (tqdm := sys.modules.get("tqdm.std")) is not None:
+        for bar in list(tqdm.tqdm._instances):
+            if is_progress_bar(bar) and getattr(bar, "fp", None) == stream:
+                bar.close()
+
+
 def is_progress_bar(value: object) -> bool:
     """Whether it is of one of tqdm's own classes, and so does nothing but count and draw."""
     module = sys.modules.get("tqdm.std")

@@ -58,9 +58,11 @@ def test_a_card_fits_the_terminal_and_tears_no_bar(tmp_path, variables, width):
     loop = """\
 import tqdm
 os.chdir("/")
-for turn in tqdm.trange(3, mininterval=0, ncols=40):
+bar = tqdm.tqdm(total=3, mininterval=0, ncols=40)
+for turn in range(3):
     if turn:
         step()
+    bar.update()
 """
     (tmp_path / "app/train.py").write_text(LOOP + loop)
     output = on_a_terminal(tmp_path, 60, **variables)

@@ -53,7 +53,7 @@ def test_looking_changes_no_card_and_announces_no_false_alarm(shell, case, annou
     watched = run(shell, case, "")
     said = [(finding.kind, finding.write) for finding in announced]
     assert set(said) <= {(finding.kind, finding.write) for finding in watched.alarms}
-    if stored_cards.IS_COMPARABLE and "thread" not in case.name:  # which comes first is chance
+    if stored_cards.IS_COMPARABLE and "card" not in case.header:
         stored = stored_cards.stored_in(case.path.parent).get(case.name, "")
         assert stored_cards.text_of(watched) == stored
 

@@ -7,13 +7,13 @@ from ...model import NodeRun, Owner, Step
 from ..backward.story import Entry, Figure, Pass
 from ..backward.words import is_at_fault, verdict
 
-MAX_PARTS = 8  # nodes or modules, besides those at fault
-MAX_VALUES = 8
+MAX_PARTS = 16  # nodes or modules, besides those at fault
+MAX_VALUES = 4
 
 Part = tuple[Owner | None, list[int]]  # a module and its runs, or one run alone
 
 
-def backward_lines(step: Step, recording: Recording) -> list[str]:
+def backward_lines(step: Step, recording: Recording, max_parts: int = MAX_PARTS) -> list[str]:
     """The lines of text for a step's backward.
 
     Node by node. A long pass gives each module's totals, but always the nodes at fault.
@@ -24,7 +24,7 @@ def backward_lines(step: Step, recording: Recording) -> list[str]:
     lines, skipped = [], 0
     for number, (module, members) in enumerate(_parts(story)):
         run = story.runs[members[0]]
-        if number >= MAX_PARTS and not is_at_fault(run):
+        if number >= max_parts and not is_at_fault(run):
             skipped += len(members)
             continue
         lines += _left_out(skipped)

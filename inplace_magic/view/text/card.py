@@ -47,7 +47,7 @@ def add_reminder(sheet: Sheet, finding: Finding, shown: Finding, recording: Reco
     about = f" on {recording.naming.line(finding.write)}" if finding.write else ""
     times = f", seen {finding.count:,} times," if finding.count > 1 else ""
     sentence = f"The {finding.severity}{about}{times} has its card above."
-    sheet.prose(sentence, style=COLOURS[finding.severity], hang=2)
+    sheet.prose(sentence, style=COLOURS[finding.severity])
     if finding.suggestion != shown.suggestion:
         _add_advice(sheet, finding)
 

@@ -48,15 +48,16 @@ class Sheet:
 
         Code in backticks is kept on one row, if it fits on one.
         """
-        room = self.room_after(lead if hang is None else " " * hang)
+        indent = " " * (cell_len(str(lead)) if hang is None else hang)
+        room = self.room_after(indent)
 
         def glued(code: re.Match[str]) -> str:
             return code[0].replace(" ", _GLUE) if cell_len(code[0]) < room else code[0]
 
-        words = Text(_CODE.sub(glued, printable(text)), style)
-        if hang is not None:  # the lead is then wrapped as the paragraph's first words
-            words, lead = Text.assemble(lead, words), ""
-        indent = " " * (cell_len(str(lead)) if hang is None else hang)
+        # What a lead has beyond the indentation is wrapped as the paragraph's first words.
+        whole_lead = Text.assemble(lead)
+        lead = whole_lead[: len(indent)]
+        words = Text.assemble(whole_lead[len(indent) :], (_CODE.sub(glued, printable(text)), style))
         for row in words.wrap(self._console, room, overflow="fold"):
             row.plain = row.plain.replace(_GLUE, " ")
             self._add(lead, row)

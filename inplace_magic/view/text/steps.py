@@ -12,7 +12,9 @@ from .excerpt import excerpt_of
 from .sheet import Sheet
 
 MAX_STEPS = 10
-MAX_CHANGES = 4
+MAX_CHANGES = 3
+MAX_BACKWARD_ROWS = 24
+FIRST_PARTS = 2  # of a longer backward, besides the nodes at fault
 _INDENT = " " * 6
 
 
@@ -41,8 +43,11 @@ def _add_step(sheet: Sheet, step: Step, recording: Recording) -> None:
     rows = table([_change(change) for change in step.changes[:MAX_CHANGES]])
     if (more := len(step.changes) - MAX_CHANGES) > 0:
         rows.append(f"and {plural(more, 'more tensor')}")
-    for row in (*rows, *backward_lines(step, recording)):
-        sheet.prose(row, _INDENT)
+    backward = backward_lines(step, recording)
+    if len(backward) > MAX_BACKWARD_ROWS:
+        backward = backward_lines(step, recording, max_parts=FIRST_PARTS)
+    for row in (*rows, *backward):
+        sheet.prose(row, _INDENT, hang=len(_INDENT) + 4)
 
 
 def line_label(location: Location, recording: Recording) -> str:
