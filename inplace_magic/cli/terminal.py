@@ -102,7 +102,7 @@ class Terminal:
                 self._add_card(sheet, finding, report.recording)
             else:
                 add_reminder(sheet, finding, shown, report.recording)
-            add_fixes(sheet, finding, report.findings[:number])
+            add_fixes(sheet, finding, report.findings[:number], report.recording.naming)
             sheet.blank()
         standing = {(finding.kind, finding.write) for finding in report.alarms}
         for key, shown in list(self._shown.items()):

@@ -40,9 +40,9 @@ def op_name(op: str) -> str:
     return _LINK_NAMES.get(op) or f"{op.strip('_') if op.startswith('__') else op}()"
 
 
-def printable(text: str) -> str:
+def printable(text: str, but: str = "") -> str:
     """Text in which each character that a terminal might obey is spelt out, as in `\\x1b`."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in but else repr(c)[1:-1] for c in text)
 
 
 def iteration(place: Place) -> str:

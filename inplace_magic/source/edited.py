@@ -99,9 +99,9 @@ class EditedSource:
         new = next((change.new for change in self.changes() if lineno - 1 in change.old), range(0))
         return range(new.start + 1, new.stop + 1)
 
-    def diff(self) -> str:
+    def diff(self, label: str = "") -> str:
         """A unified diff with no context. `difflib` would guess, and can show a swap the wrong way."""
-        label, lines = self.source.file_label, self.lines
+        label, lines = label or self.source.file_label, self.lines
         rows = [f"--- {label}", f"+++ {label}"]
         for old, new in self.changes():
             rows.append(f"@@ -{_diff_range(old)} +{_diff_range(new)} @@")

@@ -9,6 +9,7 @@ from types import FunctionType
 
 from ...compat.ipython import cache_cell, cell_number
 from ...findings.report import Report
+from ...findings.wording import printable
 from ...model import Fix, Source
 from ...source.cell_text import split_lines
 from ...source.document import document
@@ -67,7 +68,7 @@ def _apply(main_file: str | None, fix: Fix, quotes_cells: bool) -> str:
                 said.append(f"{newer} has a newer version of {cell}'s code.")
             handovers.append(_handover(edited, newer))
     done = " ".join(said) or "No file or live object had to change."
-    return "\n\n".join([done, *handovers]) if quotes_cells else done
+    return printable("\n\n".join([done, *handovers]), but="\t\n") if quotes_cells else done
 
 
 def _defined_again_by(source: Source, cells: Mapping[str, Source]) -> str | None:

@@ -17,7 +17,7 @@ from .steps import add_steps
 def add_findings(sheet: Sheet, findings: list[Finding], recording: Recording) -> None:
     for number, finding in enumerate(findings):
         add_card(sheet, finding, recording)
-        add_fixes(sheet, finding, findings[:number])
+        add_fixes(sheet, finding, findings[:number], recording.naming)
         sheet.blank()
 
 

@@ -10,6 +10,7 @@ from rich.text import Text
 from ...findings.report import Recording
 from ...findings.wording import MAX_LISTED, iteration, owner_name
 from ...model import CULPRIT_ROLES, Finding, Fix, Mark, Owner, Place, Severity
+from ...naming import Naming
 from ..summary import repeats_fixes
 from .excerpt import excerpt_of
 from .sheet import Sheet
@@ -48,7 +49,7 @@ def add_reminder(sheet: Sheet, finding: Finding, shown: Finding, recording: Reco
     times = f", seen {finding.count:,} times," if finding.count > 1 else ""
     sentence = f"The {finding.severity}{about}{times} has its card above."
     sheet.prose(sentence, style=COLOURS[finding.severity])
-    if finding.suggestion != shown.suggestion:
+    if finding.suggestion != shown.suggestion and finding.proposal not in finding.fixes:
         _add_advice(sheet, finding)
 
 
@@ -130,9 +131,12 @@ def _beside(owner: Owner, other: Owner | None) -> str:
 
 
 def _add_advice(sheet: Sheet, finding: Finding) -> None:
-    """Add the `try` row. Its indented lines are a block of code."""
-    lead: Text | str = _label("try", "green")
-    for line in finding.suggestion.split("\n"):
+    _add_with_code(sheet, finding.suggestion, _label("try", "green"))
+
+
+def _add_with_code(sheet: Sheet, text: str, lead: Text | str) -> None:
+    """Add a text whose indented lines are a block of code."""
+    for line in text.split("\n"):
         if line.startswith("    "):
             sheet.whole(line, lead)
         else:
@@ -140,18 +144,16 @@ def _add_advice(sheet: Sheet, finding: Finding) -> None:
         lead = _INDENT
 
 
-def add_fixes(sheet: Sheet, finding: Finding, above: list[Finding]) -> None:
+def add_fixes(sheet: Sheet, finding: Finding, above: list[Finding], naming: Naming) -> None:
     label = _label("fix", "green")
     if repeats_fixes(finding, above):
         sheet.prose("The repair above cures this too.", label)
         return
     for fix in finding.fixes:
         said = " ".join(filter(None, (*fix.differences, fix.reason)))
-        first, *rest = f"{fix.description} ({_verdict(fix)} {said})".split("\n")
-        sheet.prose(first, label)
-        for line in rest:
-            sheet.prose(line, _INDENT)
-        for line in fix.diff.rstrip("\n").split("\n"):
+        _add_with_code(sheet, f"{fix.description} ({_verdict(fix)} {said})", label)
+        diff = "".join(edited.diff(naming.file(edited.source)) for edited in fix.edited)
+        for line in diff.rstrip("\n").split("\n"):
             sheet.whole(line, _INDENT, _DIFF_COLOURS.get(line[:1], ""))
 
 

@@ -65,7 +65,7 @@ class Sheet:
 
     def whole(self, text: str, lead: Text | str = "", style: str = "") -> None:
         """Add a row that is never broken: a place to click, or code to copy."""
-        self._add(lead, Text("\t".join(map(printable, text.split("\t"))), style))
+        self._add(lead, Text(printable(text, but="\t"), style))
 
     def _add(self, lead: Text | str, text: Text) -> None:
         row = Text.assemble(lead, text)
