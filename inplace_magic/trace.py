@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import sys
 import traceback
 import warnings
@@ -151,8 +152,10 @@ def check_report_path(name: str) -> Path:
         raise ValueError(f"cannot save {name}: the suffix must be one of {', '.join(FORMATS)}")
     try:
         with contextlib.ExitStack() as cleanup:
-            staged(path.resolve(), b"", cleanup)
-        if path.exists():
+            staged(Path(os.path.realpath(path)), b"", cleanup)
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise ValueError(f"cannot save {name}: it is not a regular file")
             path.open("a").close()
     except OSError as error:
         raise ValueError(f"cannot save {name}: {error.strerror}") from None
@@ -162,7 +165,7 @@ def check_report_path(name: str) -> Path:
 def save(trace: Trace, path: Path) -> None:
     """Write a report in one step, so that a reader or a kill never meets half of one."""
     data = FORMATS[path.suffix.lower()](trace).encode(errors="backslashreplace")
-    target = path.resolve()  # a link stays a link
+    target = Path(os.path.realpath(path))  # a link stays a link
     with contextlib.ExitStack() as cleanup:
         staged(target, data, cleanup).replace(target)
 

@@ -28,6 +28,7 @@ from ..settings import load_settings
 from ..trace import Session, Trace, own_faults
 from .arguments import find_program
 from .early_end import EarlyEnd
+from .interrupts import Interrupts
 from .program import ScriptProgram
 from .sigterm import Sigterm
 from .terminal import Terminal
@@ -66,8 +67,9 @@ class Job:
             )
         self._session = Session(settings, limits, ignores)
         self._session.look_out(self._on_alarm)
-        self._early_end = EarlyEnd(settings.stop_after, options.fix)
-        self._sigterm = Sigterm(self._report_so_far, self._close_trials)
+        self._interrupts = Interrupts()
+        self._early_end = EarlyEnd(settings.stop_after, options.fix, self._interrupts)
+        self._sigterm = Sigterm(self._report_so_far, self._close_trials, self._interrupts)
         self._process, self._started = os.getpid(), time.monotonic()
         self._real_exit = os._exit
         self._finishing = threading.RLock()
@@ -75,7 +77,11 @@ class Job:
 
     def run(self) -> None:
         """Run the script, report, and end as the script did, unless the gate fails."""
-        with self._sigterm.installed(), patched(os, "_exit", self._exit):
+        with (
+            self._interrupts.installed(),
+            self._sigterm.installed(),
+            patched(os, "_exit", self._exit),
+        ):
             with self._early_end.installed():
                 self._session.start()
                 ending = self._execute()
@@ -96,7 +102,7 @@ class Job:
             self._program.execute()
         except BaseException as error:
             return self._early_end.ending_for(error)
-        return None
+        return self._early_end.ending_for(None)
 
     def _wait_for_the_rest(self, ending: BaseException | None) -> BaseException | None:
         """Watch on while the threads run that outlive the script's last line."""
@@ -105,11 +111,11 @@ class Job:
                 _show_failure(ending)
                 wait_for_threads()
         except BaseException as error:  # from a signal, or from a stop in one of those threads
-            ending = ending or self._early_end.ending_for(error)
-            abandon_threads()
+            ending = ending or error
+            if not self._early_end.has_stopped:
+                abandon_threads()
         if self._early_end.has_stopped:
-            with contextlib.suppress(KeyboardInterrupt):
-                self._early_end.wind_down()
+            self._early_end.wind_down()
         return ending
 
     def _exit(self, status: int) -> NoReturn:
@@ -129,7 +135,8 @@ class Job:
         if not self._is_reported:
             trace = self._session.so_far()
             if not self._is_stopped:
-                trace._report.extent = "SIGTERM came before the script's end."
+                stop = [self._early_end.extent()] if self._early_end.has_stopped else []
+                trace._report.extent = " ".join([*stop, "SIGTERM came before the script's end."])
             self._terminal.present(trace)
 
     def _finish(self, ending: BaseException | None) -> None:

@@ -59,6 +59,6 @@ class OtherRanks:
         try:
             while not self._is_over.wait(LOOK_EVERY_SECONDS):
                 if self.has_one_stopped() and not self._is_over.wait(PATIENCE_SECONDS):
-                    self._end_at_once(" Another rank had stopped, so this one was ended at once.")
+                    self._end_at_once("Another rank had stopped, so this one was ended at once.")
         finally:
             running.release()

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..compat.patches import patched
 from ..compat.signals import call_handler, die_of
+from .interrupts import Interrupts, is_in_recorder
 
 # Python runs a handler only when the main thread is back from native code, which in a collective
 # whose peer has died is never. After this long, another thread steps in.
@@ -28,9 +29,12 @@ class Sigterm:
     It must not see ours, since a trainer calls the handler that it finds from its own.
     """
 
-    def __init__(self, report: Callable[[], None], before_dying: Callable[[], None]) -> None:
+    def __init__(
+        self, report: Callable[[], None], before_dying: Callable[[], None], interrupts: Interrupts
+    ) -> None:
         self.has_come = False
         self._report = report
+        self._interrupts = interrupts
         self._before_dying = before_dying
         self._set, self._get, self._set_wakeup = (
             signal.signal,
@@ -78,6 +82,10 @@ class Sigterm:
                 signal.raise_signal(SIGTERM)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
+        if not (is_in_recorder(frame) and self._interrupts.call_soon(self._handle_now)):
+            self._handle_now(frame)
+
+    def _handle_now(self, frame: FrameType | None) -> None:
         self._handled_at = time.monotonic()
         if self._is_held:
             self._is_pending = True
@@ -85,7 +93,7 @@ class Sigterm:
         with self.held():
             self._report_or_die()
         if callable(self._scripts_handler):
-            call_handler(self._scripts_handler, number, frame)
+            call_handler(self._scripts_handler, int(SIGTERM), frame)
 
     def _report_or_die(self) -> None:
         """Report, and end the process if the script has no handler."""
@@ -108,18 +116,18 @@ class Sigterm:
                     if is_stuck and self._is_installed and not self._is_held:
                         self._report_or_die()
 
-    def _signal(self, number: int, handler: Any) -> Any:
-        if number != SIGTERM or not self._is_installed:
-            return self._set(number, handler)
+    def _signal(self, signalnum: int, handler: Any) -> Any:
+        if signalnum != SIGTERM or not self._is_installed:
+            return self._set(signalnum, handler)
         stands_behind = callable(handler) or handler == SIG_DFL  # an ignored one ends nothing
         if handler is not None:  # as `getsignal` gives for one that native code has set
             self._set(SIGTERM, self._handle if stands_behind else handler)
         previous, self._scripts_handler = self._scripts_handler, handler
         return previous
 
-    def _getsignal(self, number: int) -> Any:
-        is_ours = number == SIGTERM and self._is_installed
-        return self._scripts_handler if is_ours else self._get(number)
+    def _getsignal(self, signalnum: int) -> Any:
+        is_ours = signalnum == SIGTERM and self._is_installed
+        return self._scripts_handler if is_ours else self._get(signalnum)
 
     def _set_wakeup_fd(self, descriptor: int, **options: Any) -> int:
         if not self._is_installed:

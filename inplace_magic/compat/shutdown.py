@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from typing import Any
 
 _threading: Any = threading
+# A thread whose innermost frame is in one of these is blocked on a lock, a queue or a pipe.
+_MODULES_THAT_WAIT = ("threading", "queue", "selectors", "concurrent.futures", "multiprocessing")
 
 
 def lasting_threads() -> list[threading.Thread]:
@@ -13,15 +16,18 @@ def lasting_threads() -> list[threading.Thread]:
     return [t for t in threading.enumerate() if not (t.daemon or t is threading.main_thread())]
 
 
+def is_waiting(thread: threading.Thread) -> bool:
+    """Whether a thread waits for another, or has ended."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    module = frame and f"{frame.f_globals.get('__name__')}."
+    return not module or module.startswith(tuple(f"{name}." for name in _MODULES_THAT_WAIT))
+
+
 def wait_for_threads() -> None:
     """Wait as Python does. Unlike a plain `join`, it ends idle pools and the main thread first."""
     _threading._shutdown()
-
-
-def end_idle_pools() -> None:
-    """Have each executor of `concurrent.futures` finish its tasks, and end its workers."""
-    while _threading._threading_atexits:
-        _threading._threading_atexits.pop()()
+    while lasting_threads():  # on 3.11, a `join` that a signal has broken into marks one as ended
+        threading.Event().wait(0.01)
 
 
 def abandon_threads() -> None:

@@ -46,7 +46,7 @@ def test_the_scripts_own_handler_runs_and_the_rest_is_still_watched(command, tmp
         def handler(number, frame):
             print("saved already:", os.path.exists("report.json"))
         print(signal.getsignal(signal.SIGTERM).name, signal.set_wakeup_fd(-1))
-        print(signal.signal(signal.SIGTERM, handler).name)
+        print(signal.signal(signalnum=signal.SIGTERM, handler=handler).name)
         print(signal.getsignal(signal.SIGTERM) is handler, threading.active_count())
         step()
         os.kill(os.getpid(), signal.SIGTERM)
@@ -58,6 +58,29 @@ def test_the_scripts_own_handler_runs_and_the_rest_is_still_watched(command, tmp
     assert done.stdout == "SIG_DFL -1\nSIG_DFL\nTrue 1\nsaved already: True\n", done.stderr
     assert done.returncode == 7 and done.stderr.count(CARD) == 1
     assert kinds_in(tmp_path / "report.json") == ["silent-overwrite", "lost-write"]
+
+
+def test_a_handler_that_raises_is_never_lost_and_never_ends_the_watching(command):
+    script = """\
+        import random, subprocess
+        def handler(number, frame):
+            raise TimeoutError
+        signal.signal(signal.SIGTERM, handler)
+        random.seed(0)
+        opt = torch.optim.SGD([x])
+        for _ in range(40):
+            try:
+                subprocess.Popen(["sh", "-c", f"sleep {random.uniform(0.02, 0.03)}; kill {os.getpid()}"])
+                for _ in range(10_000):
+                    x.exp().sum().backward()
+                    opt.step()
+                sys.exit("the signal was lost")
+            except TimeoutError:
+                torch.set_grad_enabled(True)
+        step()
+    """
+    done = command("--fail-on error --max-steps 0", LOOP, script)
+    assert done.returncode == 1 and done.stderr.count(CARD) == 1, done.stderr[-2000:]
 
 
 def test_sigterm_ends_a_script_that_is_stuck_in_native_code(start, tmp_path):

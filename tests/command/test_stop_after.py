@@ -65,7 +65,7 @@ def test_it_works_with_fix_and_keeps_status_0(command, tmp_path):
 
 def test_a_stop_in_a_thread_ends_the_main_thread_and_leaves_nothing_waiting(command):
     script = """\
-        import multiprocessing
+        import concurrent.futures, queue
         def train():
             try:
                 while True:
@@ -73,15 +73,35 @@ def test_a_stop_in_a_thread_ends_the_main_thread_and_leaves_nothing_waiting(comm
             finally:
                 time.sleep(0.3)
                 print("thread's finally")
-        multiprocessing.get_context("fork").Process(target=time.sleep, args=(1000,)).start()
-        threading.Thread(target=threading.Event().wait).start()
+        concurrent.futures.ThreadPoolExecutor(1, "prefetch").submit(queue.Queue().get)
         (trainer := threading.Thread(target=train)).start()
+        time.sleep(1)
+        print("a whole file")
         trainer.join()
         print("saves the model as fully trained")
     """
     done = command("--stop-after 3", LOOP, script)
-    assert (done.returncode, done.stdout) == (0, "thread's finally\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, "a whole file\nthread's finally\n"), done.stderr
     assert "seen 3 times" in done.stderr and "Traceback" not in done.stderr
+    assert "without waiting for `prefetch_0`" in done.stderr
+
+
+def test_cleaning_up_gets_its_time_but_a_join_that_cannot_end_does_not(command):
+    script = """\
+        import multiprocessing
+        from inplace_magic.cli import wind_down
+        wind_down.IDLE_SECONDS = wind_down.BUSY_SECONDS = 0.3
+        multiprocessing.get_context("fork").Process(target=time.sleep, args=(1000,)).start()
+        (producer := threading.Thread(target=threading.Event().wait)).start()
+        try:
+            while True:
+                step()
+        finally:
+            threading.Thread(target=lambda: (time.sleep(1), print("saved"))).start()
+            producer.join()
+    """
+    done = command("--stop-after 1", LOOP, script)
+    assert (done.returncode, done.stdout) == (0, "saved\n"), done.stderr
 
 
 def test_a_script_that_swallows_the_stop_is_ended_all_the_same(command):

@@ -38,7 +38,6 @@ def announced(monkeypatch):
             session.so_far().to_json()
 
     monkeypatch.setattr(Session, "start", start_looking)
-    monkeypatch.setattr(lookout, "SURVEY_EVERY_SECONDS", 0)
     monkeypatch.setattr(lookout, "SURVEY_SHARE", math.inf)
     return found
 
@@ -58,10 +57,36 @@ def test_looking_changes_no_card_and_announces_no_false_alarm(shell, case, annou
         assert stored_cards.text_of(watched) == stored
 
 
-@pytest.mark.parametrize(("turns", "count"), [(lookout.SETTLED_ROUNDS, 0), (30, 1)])
-def test_a_verdict_of_the_end_is_announced_once_it_has_stood(watched, announced, turns, count):
-    assert watched(STARVED.format(turns)).finding.kind == "gradient-cut"
-    assert [finding.kind for finding in announced] == ["gradient-cut"] * count
+def test_a_verdict_of_the_end_is_announced_in_its_second_round(watched, announced, shell):
+    shell.user_ns["announced"] = announced
+    cell = STARVED.format(3) + "        counts.append(len(announced))"
+    shell.user_ns["counts"] = counts = []
+    assert watched(cell).finding.kind == "gradient-cut" and counts == [0, 1, 1]
+
+
+CRITIC = """
+    G, D, buffer = nn.Linear(2, 2), nn.Linear(2, 1), torch.zeros(4, 2)
+    opt = torch.optim.SGD({})
+    for turn in range(3):
+        buffer.data.copy_(G(torch.randn(4, 2)).data)
+        D(buffer).mean().backward()
+        opt.step()
+    raise KeyboardInterrupt
+"""
+
+
+def test_a_short_run_blames_a_cut_only_if_the_starved_were_due_to_be_trained(watched, announced):
+    trace = watched(CRITIC.format("D.parameters()")).trace
+    assert not (trace.findings or announced) and "too short to tell" in trace.gaps[0]
+    run = watched(CRITIC.format("[*G.parameters(), *D.parameters()]"))
+    assert run.finding.kind == announced[0].kind == "gradient-cut" and run.trace.complete
+
+
+def test_a_mode_that_has_been_left_off_is_owned_up_to():
+    with inplace_magic.watch() as trace:
+        torch._C._pop_torch_function_stack()
+        torch.ones(1).add_(1)
+    assert not trace.complete
 
 
 def test_an_error_is_announced_only_once_the_program_has_gone_on(watched, announced, shell):

@@ -90,5 +90,5 @@ def test_a_script_with_a_silent_fault_is_ended_and_repaired_by_a_spawned_worker(
     with pytest.raises(SystemExit, match="1"):
         main()
     said = capsys.readouterr().err
-    assert "--fix ended the script" in said and f"repaired {module}" in said, said
+    assert "--fix ended the script" in said and f"repaired {module.name}" in said, said
     assert module.read_text("utf-8") != faulty and "(verified." in said

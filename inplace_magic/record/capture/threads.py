@@ -28,6 +28,10 @@ _OLDER_THREAD = (
     "Could not see into a thread that was started before watching began. "
     "Start it, or make its pool, in the watched code."
 )
+_LOST_MODE = (
+    "An interrupt or a signal's handler broke into the watching, and what ran after that was not "
+    "checked."
+)
 _NESTED = "Part of the run was watched by another watch(), and is not in this trace."
 _watching = threading.local()  # `watcher` is the one that gets this thread's events
 
@@ -102,6 +106,12 @@ class ThreadWatcher:
     def is_displaced(self) -> bool:
         return self._successor is None and self.tracer.is_displaced
 
+    @property
+    def has_lost_mode(self) -> bool:
+        """Whether an exception has landed between our taking the mode off and putting it back."""
+        is_ours = self.run.is_active and self._successor is None
+        return is_ours and not self.tracer.in_op and self.mode not in active_modes()
+
 
 class Threads:
     def __init__(self, run: Run, calls: Calls, regions: Regions) -> None:
@@ -111,7 +121,8 @@ class Threads:
         self._codes = Codes(run)
         self._watchers: list[ThreadWatcher] = []
         self._origins: dict[int, Frame] = {}  # the line that set each thread or task going, by id
-        self._tasks: set[int] = set()
+        self._tasks: set[int] = set()  # that were submitted, and have not been seen to run
+        self._has_seen_a_task = False
 
     @property
     def statements(self) -> int:
@@ -139,8 +150,11 @@ class Threads:
         if threading.get_ident() == self._first_ident:  # and not one that calls `os._exit`
             if watcher.is_displaced and not was_interrupted:
                 self._run.gap(DISPLACED)
+            if watcher.has_lost_mode and not was_interrupted:
+                self._run.gap(_LOST_MODE)
             watcher.uninstall()
-        if self._tasks:
+        is_only_queued = was_interrupted and self._has_seen_a_task
+        if self._tasks and not is_only_queued:
             self._run.gap(_OLDER_THREAD)
         self._leave_new_threads()
 
@@ -202,6 +216,7 @@ class Threads:
         if key not in self._origins:
             return None
         self._tasks.discard(key)
+        self._has_seen_a_task = True
         stack.append(self._origins.pop(key))
         return lambda result, error: stack.__delitem__(slice(-1, None))
 

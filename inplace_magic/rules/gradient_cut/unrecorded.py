@@ -11,12 +11,13 @@ Left alone:
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...facts import Write
-from ...record.program.position import Position
+from ...record.program.position import Position, Site
 from ...record.state.calls import Backward, Call, Target
 from ...record.state.history import History, history_of
 from ...record.state.interests import EVERY_WRITE, FROM_HISTORY, only_if
@@ -30,6 +31,7 @@ from ..rule import Rule
 from .evidence import Cutter, GradientCut
 
 MAX_LEAVES = 64
+LONGEST_CYCLE = 200  # of backward passes, within which each optimizer is taken to step
 
 
 _LEFT_BEHIND: Slot[History] = Slot()  # on what `.data` gave: the history of its tensor
@@ -65,7 +67,8 @@ class UnrecordedWriteRule(Rule):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._cuts: dict[object, Cut] = {}
+        self._cuts: dict[tuple[Site, int], Cut] = {}
+        self._stepped: dict[int, set[Memory | None]] = {}  # what each optimizer holds, by its id
         # The leaves behind each `.data` that was taken. Such a tensor does not require grad.
         self._left_behind: set[Memory] = run.cross_cell.state_of(self, set())
         self._forget_fed_leaves()
@@ -145,14 +148,33 @@ class UnrecordedWriteRule(Rule):
             if all(leaf.got_gradient for leaf in cut.leaves):
                 self.run.trails.unfollow(cut)
 
+    def optimizer_stepped(self, optimizer: Any) -> None:
+        if self._cuts and id(optimizer) not in self._stepped:
+            groups = optimizer.param_groups
+            self._stepped[id(optimizer)] = {memory_of(p) for g in groups for p in g["params"]}
+
+    def _may_yet_be_fed(self, cut: Cut) -> bool:
+        """Whether a run that is cut short has not seen a whole cycle of these leaves' training.
+
+        A critic takes several steps on a generator's detached output before the generator's own.
+        """
+        if self._stepped and cut.backwards < LONGEST_CYCLE:
+            return all(held.isdisjoint(cut.starved) for held in self._stepped.values())
+        return cut.times == cut.backwards == 1
+
     def run_ends(self, error: BaseException | None) -> None:
         names = self.run.names
         for key, cut in self._cuts.items():
             is_initialisation = cut.write.is_parameter and cut.trained_afterwards and cut.times == 1
             if cut.backward is None or not cut.starved or is_initialisation:
                 continue
-            if isinstance(error, KeyboardInterrupt) and cut.times == cut.backwards == 1:
-                continue  # within its first round, the backward that feeds them may be yet to come
+            if isinstance(error, KeyboardInterrupt) and self._may_yet_be_fed(cut):
+                line = self.run.limits.naming.line(key[0].location)
+                self.run.gap(
+                    f"The run was too short to tell whether {line} cuts a gradient: the parameters "
+                    "behind its values had none yet. Let it run for longer."
+                )
+                continue
             found = [
                 best_name(names.candidates(m, search=True), ()) or m.label for m in cut.starved
             ]
