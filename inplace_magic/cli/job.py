@@ -177,6 +177,8 @@ class Job:
         if (repairs := self._repairs) is None:
             return
         with contextlib.closing(repairs), own_faults(trace._report.recording):
+            if self._sigterm.has_come:  # whoever sent it does not wait for trials
+                return
             if self._settings.trial_seconds is None:
                 repairs.allow_more_time(TRIAL_RUNS * (time.monotonic() - self._started))
             repairs.add_to(trace._report, fix=True, advise=False)

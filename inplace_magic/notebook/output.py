@@ -71,21 +71,25 @@ class Progress:
     def show(self, text: str) -> None:
         if not self.enabled:
             return
+        if self._in_notebook:
+            self._show_in_notebook(text)
+        else:
+            self._show_in_terminal(text)
         self._text = text
-        if not self._in_notebook:
-            row = printable(". ".join([*self._alarms[:1], text]))[
-                : shutil.get_terminal_size()[0] - 1
-            ]
-            print("\r" + row.ljust(self._width), end="", file=self._stream, flush=True)
-            self._width = len(row)
-            return
+
+    def _show_in_terminal(self, text: str) -> None:
+        room = shutil.get_terminal_size().columns - 1
+        row = printable(" ".join([*self._alarms[:1], text]))[:room]
+        print("\r" + row.ljust(self._width), end="", file=self._stream, flush=True)
+        self._width = len(row)
+
+    def _show_in_notebook(self, text: str) -> None:
         alarms = self._alarms[:MAX_ALARMS]
         if more := len(self._alarms) - len(alarms):
             alarms.append(f"and {more} more")
         rows = "".join(_ALARM_LINE.format(text=html.escape(alarm)) for alarm in alarms)
         rows += _LAPSING_LINE.format(text=html.escape(text), seconds=LAPSE_SECONDS)
         self._publish({"text/plain": "\n".join([*alarms, text]), "text/html": rows})
-        self._width = len(text)
 
     def add_alarm(self, finding: Finding, recording: Recording) -> None:
         """Show an error or a warning from now on, or from when the run has become a long one."""
@@ -95,10 +99,10 @@ class Progress:
 
     def _publish(self, bundle: dict[str, str]) -> None:
         transient = {"display_id": self._display_id}
-        self._publisher.publish(bundle, transient=transient, update=bool(self._width))
+        self._publisher.publish(bundle, transient=transient, update=bool(self._text))
 
     def clear(self) -> None:
-        if self._width and self._in_notebook:
+        if self._text and self._in_notebook:
             self._publish({"text/html": "", "text/plain": ""})
         elif self._width:
             print("\r" + " " * self._width + "\r", end="", file=self._stream, flush=True)

@@ -11,6 +11,7 @@ from ..findings.report import Recording, Report
 from ..model import Finding, Severity
 from .state.calls import Backward
 from .state.run import Run
+from .state.snapshots import may_wait_for_device
 
 # Some verdicts are due only at the end, since a later line may yet feed a starved parameter. A
 # survey asks what they would be if the run ended now.
@@ -56,6 +57,8 @@ class Lookout:
                 self._look(is_survey=False)
 
     def _look(self, is_survey: bool) -> None:
+        if not may_wait_for_device():  # a card may quote values
+            return
         self._has_news = False
         self._run.events.statement_begins.discard(self._before_statement)
         report = self._report_so_far(is_survey)

@@ -101,6 +101,27 @@ def test_the_device_is_not_waited_for_while_the_run_goes_on(shell, watched):
 
 
 @refusing_waits
+def test_a_finding_is_announced_only_once_the_device_may_be_waited_for(shell, watched, monkeypatch):
+    shell.user_ns["announced"] = announced = []
+    monkeypatch.setattr(
+        "inplace_magic.notebook.output.Progress.add_alarm", lambda *args: announced.append(args)
+    )
+    cell = """
+        y = torch.ones(3, device=device, requires_grad=True).exp()
+        y += 1
+        try:
+            y.sum().backward()
+        except RuntimeError:
+            torch.cuda.set_sync_debug_mode("error")
+        during = len(announced)
+        torch.cuda.set_sync_debug_mode("default")
+        afterwards = len(announced)
+    """
+    run = watched(cell, "--view text")
+    assert (run.ns["during"], run.ns["afterwards"]) == (0, 1)
+
+
+@refusing_waits
 def test_an_update_at_an_index_waits_no_more_than_it_does_unwatched(shell, watched):
     shell.run_cell("counts, ones = torch.zeros(4, device=device), torch.ones(3, device=device)")
     shell.run_cell("labels = torch.tensor([1, 1, 2], device=device)")

@@ -47,6 +47,10 @@ def imitate_cuda(torch, library):
         # In spite of its name, this is how ATen's hooks are asked for their default generator.
         torch.cuda.default_generators = (torch._C._mps_get_default_generator(),)
 
+    def set_sync_debug_mode(mode):
+        library.standin_set_sync_debug_mode(mode)
+        torch._C._cuda_get_sync_debug_mode = lambda: mode
+
     driver = {
         "_cuda_init": initialise,
         "_cuda_getDeviceCount": lambda: 1,
@@ -55,7 +59,8 @@ def imitate_cuda(torch, library):
         "_cuda_setDevice": lambda index: torch.cuda.init(),
         "_cuda_synchronize": lambda: None,
         "_cuda_emptyCache": lambda: None,
-        "_cuda_set_sync_debug_mode": lambda mode: library.standin_set_sync_debug_mode(mode),
+        "_cuda_set_sync_debug_mode": set_sync_debug_mode,
+        "_cuda_get_sync_debug_mode": lambda: 0,
     }
     vars(torch._C).update(driver)
     torch.cuda._cudart = object()

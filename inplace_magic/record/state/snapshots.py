@@ -75,6 +75,14 @@ def can_be_cloned(tensor: Tensor) -> bool:
     return tensor.is_cpu or tensor.is_mps or tensor.is_xpu
 
 
+def may_wait_for_device() -> bool:
+    """Whether we may read from a device now. It would spoil a capture, or trip the sync check."""
+    cuda = torch.cuda
+    if not cuda.is_initialized():
+        return True
+    return not (cuda.is_current_stream_capturing() or cuda.get_sync_debug_mode())
+
+
 def values_of(tensor: Tensor) -> tuple[complex, ...] | None:
     """A tensor's values, flattened.
 
