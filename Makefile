@@ -5,7 +5,7 @@ IN_JUPYTER := tests/viewer tests/test_examples.py tests/doors/test_kernel_debugg
 STANDIN_DIR := build/standin/site-packages
 TORCH = $(shell $(BIN)/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 
-.PHONY: demo test test-jupyter test-3.13 test-devices test-cuda test-mps
+.PHONY: demo test test-command test-jupyter test-3.13 test-devices test-cuda test-mps
 .PHONY: quick expected lint bundle examples screenshots benchmark real-models matrix install-check
 
 demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findings cite
@@ -13,9 +13,13 @@ demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findi
 	$(BIN)/jupyter lab $$([ "$$(id -u)" = 0 ] && echo --allow-root) \
 		--LabApp.default_url=/lab/tree/examples/1_tour.ipynb --LabApp.app_settings_dir=scripts/lab
 
-test: $(READY)  ## All that needs no browser, Jupyter kernel or device
+test: $(READY)  ## All that the next four do not run
 	$(BIN)/python -m compileall -q inplace_magic  # many tests start a Python of their own
-	$(BIN)/pytest -n 2 --dist worksteal $(addprefix --ignore=,$(IN_JUPYTER))
+	$(BIN)/pytest -n 2 --dist worksteal $(addprefix --ignore=,$(IN_JUPYTER) tests/command)
+
+test-command: $(READY)  ## The command in real processes: signals, terminals and torchrun
+	$(BIN)/python -m compileall -q inplace_magic
+	$(BIN)/pytest -n 2 --dist worksteal tests/command
 
 test-jupyter: $(READY)  ## The viewer in a browser, and the notebooks in real kernels
 	$(BIN)/pytest -n 2 --dist worksteal $(IN_JUPYTER)

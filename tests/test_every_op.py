@@ -101,4 +101,4 @@ def test_a_version_that_is_put_back_gives_no_all_clear(watched):
         y.sum().backward()
         """
     )
-    assert run.error is None and not run.trace.complete and "Line 4" in run.trace.gaps[0]
+    assert run.error is None and not run.trace.complete and "line 4" in run.trace.gaps[0]

@@ -19,7 +19,7 @@ from inplace_magic.model import Location, Mark, Place
 from inplace_magic.record.program.user_code import UserCode, is_library_file
 from inplace_magic.view import layout
 
-from .doors.test_command_line import python
+from .processes import python
 
 CHECKOUT = Path(__file__).parents[1]
 STDLIB = Path(threading.__file__).parent

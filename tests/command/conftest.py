@@ -1,12 +1,12 @@
 """Runs the command in real processes."""
 
-import os
-import socket
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+from ..processes import environment, python
 
 LOOP = """\
 import os, signal, sys, threading, time, torch
@@ -17,30 +17,6 @@ def step():
     y.sum().backward()
 """
 CARD = "error [silent-overwrite"
-
-
-def environment(**more):
-    loopback = socket.if_indextoname(1)
-    return {**os.environ, "PYTHONUTF8": "1", "GLOO_SOCKET_IFNAME": loopback, **more}
-
-
-def python(folder, *arguments, **variables):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        cwd=folder,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=300,
-        env=environment(**variables),
-    )
-
-
-def torchrun(folder, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    return python(folder, *launch, f"--master-port={port}", "-m", "inplace_magic", *arguments)
 
 
 @pytest.fixture

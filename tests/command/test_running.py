@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from .conftest import python, torchrun
+from ..processes import python, torchrun
 
 BROKEN = """\
 import torch

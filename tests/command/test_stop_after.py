@@ -4,7 +4,8 @@ import json
 
 import torch
 
-from .conftest import CARD, LOOP, python, torchrun
+from ..processes import python, torchrun
+from .conftest import CARD, LOOP
 
 TRAINING = """\
 import sys, torch

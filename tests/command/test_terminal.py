@@ -15,7 +15,8 @@ import pytest
 
 from inplace_magic.settings import SETTINGS, flag_of
 
-from .conftest import CARD, LOOP, environment, python
+from ..processes import environment, python
+from .conftest import CARD, LOOP
 
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 

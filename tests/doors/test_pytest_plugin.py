@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from ..conftest import CAN_MONITOR
-from .test_command_line import python
+from ..processes import python
 
 SUITE = """\
 import unittest

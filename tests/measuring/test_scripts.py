@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ..doors.test_command_line import python
+from ..processes import python
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
