@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 IN_JUPYTER := tests/viewer tests/test_examples.py tests/doors/test_kernel_debugger.py
+IN_PROCESSES := tests/command tests/trials
 STANDIN_DIR := build/standin/site-packages
 TORCH = $(shell $(BIN)/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 
-.PHONY: demo test test-command test-jupyter test-3.13 test-devices test-cuda test-mps
+.PHONY: demo test test-processes test-jupyter test-3.13 test-devices test-cuda test-mps
 .PHONY: quick expected lint bundle examples screenshots benchmark real-models matrix install-check
 
 demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findings cite
@@ -15,11 +16,11 @@ demo: $(READY)  ## Open JupyterLab on the tour, with the line numbers that findi
 
 test: $(READY)  ## All that the next four do not run
 	$(BIN)/python -m compileall -q inplace_magic  # many tests start a Python of their own
-	$(BIN)/pytest -n 2 --dist worksteal $(addprefix --ignore=,$(IN_JUPYTER) tests/command)
+	$(BIN)/pytest -n 2 --dist worksteal $(addprefix --ignore=,$(IN_JUPYTER) $(IN_PROCESSES))
 
-test-command: $(READY)  ## The command in real processes: signals, terminals and torchrun
+test-processes: $(READY)  ## The command and the trials, which start a process for most tests
 	$(BIN)/python -m compileall -q inplace_magic
-	$(BIN)/pytest -n 2 --dist worksteal tests/command
+	$(BIN)/pytest -n 2 --dist worksteal $(IN_PROCESSES)
 
 test-jupyter: $(READY)  ## The viewer in a browser, and the notebooks in real kernels
 	$(BIN)/pytest -n 2 --dist worksteal $(IN_JUPYTER)
