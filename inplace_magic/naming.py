@@ -60,4 +60,4 @@ class Naming:
 
 def numbered(first: int, last: int = 0) -> str:
     """Lines, where it is clear what they are lines of."""
-    return f"lines {first}-{last}" if last > first else f"line {first}"
+    return f"line {first}" if last in (0, first) else f"lines {first}-{last}"

@@ -83,7 +83,7 @@ class Recorder:
         return self._threads.statements
 
     @property
-    def evidence(self) -> int:
+    def evidence_count(self) -> int:
         """The number of pieces of evidence so far."""
         return len(self._run.evidence)
 
@@ -102,7 +102,7 @@ class Recorder:
                 self._conclude(KeyboardInterrupt())
             recording.evidence = list(run.evidence.values())
             if has_steps:
-                self._timeline.add_to(recording, self.statements)
+                self._timeline.fill_in(self.statements)
             else:
                 recording.sources = dict(run.user_code.sources)
                 fetch_values(recording)
@@ -140,7 +140,7 @@ class Recorder:
         run.recording.evidence = list(run.evidence.values())
         if self._usage is not None:
             self._usage.conclude()
-        self._timeline.add_to(run.recording, self.statements)
+        self._timeline.fill_in(self.statements)
 
     def _conclude(self, error: BaseException | None) -> None:
         """Take in the gaps and the verdicts that are known only at the end."""

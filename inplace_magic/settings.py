@@ -23,7 +23,7 @@ def _number(
 
 @dataclass(frozen=True)
 class Settings:
-    """Each is a flag of the command, and a key of the table. Making one checks the values."""
+    """The limits of one run, checked. Each is a flag of the command, and a key of the table."""
 
     stop_after: int | None = _number(
         int, None, "End the script after this many backward passes, as the next one begins.", 1

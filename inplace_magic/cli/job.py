@@ -37,9 +37,10 @@ TRIAL_RUNS = 30  # by default, trials also get the time of this many of the scri
 
 
 class Job:
-    """Making one raises `ValueError` for a bad argument, before anything is run."""
+    """A script, with all that watches, stops and reports on it."""
 
     def __init__(self, options: Namespace) -> None:
+        """Raises `ValueError` for a bad argument, before anything is run."""
         if options.apply and not options.fix:
             raise ValueError("--apply needs --fix")
         self._options = options

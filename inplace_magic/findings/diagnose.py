@@ -7,7 +7,7 @@ from .evidence import Evidence, evidence_of
 from .library_lines import library_line, without_clutter
 from .report import Recording
 from .try_line import suggest
-from .wording import Card, Wording, printable
+from .wording import Card, Wording, aligned, printable
 
 
 def diagnose(recording: Recording) -> list[Finding]:
@@ -60,7 +60,6 @@ def _message(card: Card, marks: list[Mark], wording: Wording) -> str:
             rows.append(("", mark.remark))
         if location.library:
             rows.append(("", library_line(location.library)))
-    widths = [max(map(len, column)) for column in zip(*card.table, strict=True)]
-    rows += [("", "   ".join(map(str.ljust, row, widths)).rstrip()) for row in card.table]
+    rows += [("", line) for line in aligned(card.table, gap="   ")]
     rows += [("why", card.why), ("try", card.in_words)]
     return "\n".join([printable(card.headline), *(f"  {label:<8} {text}" for label, text in rows)])

@@ -45,6 +45,12 @@ def printable(text: str, but: str = "") -> str:
     return "".join(c if c.isprintable() or c in but else repr(c)[1:-1] for c in text)
 
 
+def aligned(rows: Sequence[tuple[str, ...]], gap: str = "  ") -> list[str]:
+    """The lines of a table, with its columns aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [gap.join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def iteration(place: Place) -> str:
     return "iteration " + ".".join(f"{index:,}" for index in place.iterations)
 

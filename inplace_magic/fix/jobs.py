@@ -106,7 +106,8 @@ class _Watching(Gauge):
     def has_seen_enough(self) -> bool:
         if not self._wanted:
             return False
-        is_new, self._count = self._recorder.evidence != self._count, self._recorder.evidence
+        count = self._recorder.evidence_count
+        is_new, self._count = count != self._count, count
         return is_new and self._wanted <= set(map(identity, diagnose(self._recorder.so_far())))
 
 

@@ -144,14 +144,10 @@ class AutogradWatch(Magics):
             settings = load_settings(self._configured())
             include = parse_packages([*self.include, *options.include])
             ignores = load_ignores([*self.ignore, *options.ignore])
+        stop = partial(stop_before_write, kind=debugger.Pdb) if options.debug else None
+        naming = Naming(is_notebook=True)
         limits = Limits.of(
-            settings,
-            include=include,
-            eager=options.eager,
-            on_harmful_write=partial(stop_before_write, kind=debugger.Pdb)
-            if options.debug
-            else None,
-            naming=Naming(is_notebook=True),
+            settings, include=include, eager=options.eager, on_harmful_write=stop, naming=naming
         )
         return settings, limits, ignores
 

@@ -34,14 +34,15 @@ class Lookout:
         self._announce = announce
         self._announced: set[object] = set()
         self._next_survey = 0.0
-        self._has_news = False
         run.events.evidence_found.add(self._on_evidence)
         run.events.backward_ends.add(self._after_backward)
 
     def _on_evidence(self, severity: Severity) -> None:
         if severity is not Severity.NOTE:
-            self._has_news = True
             self._run.events.statement_begins.add(self._before_statement)
+
+    def _has_news(self) -> bool:
+        return self._before_statement in self._run.events.statement_begins
 
     def _before_statement(self, frame: object) -> None:
         # The card of an error that ends the program belongs below its traceback.
@@ -53,13 +54,12 @@ class Lookout:
             if (started := time.monotonic()) >= self._next_survey:
                 self._look(is_survey=True)
                 self._next_survey = started + (time.monotonic() - started) / SURVEY_SHARE
-            elif self._has_news:
+            elif self._has_news():
                 self._look(is_survey=False)
 
     def _look(self, is_survey: bool) -> None:
         if not may_wait_for_device():  # a card may quote values
             return
-        self._has_news = False
         self._run.events.statement_begins.discard(self._before_statement)
         report = self._report_so_far(is_survey)
         for finding in report.alarms:

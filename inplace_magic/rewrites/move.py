@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ..facts import Holders, OlderGraph, Write
 from ..model import Place
+from ..naming import numbered
 from ..source.document import Document
 from ..source.edit import Edit, Replacement
 from ..source.expressions import chain, may_meet, references
@@ -22,7 +23,7 @@ def moving(doc: Document, text: str, *replacements: Replacement) -> Edit:
 
 def lines_named(doc: Document, first: ast.stmt, last: ast.stmt | None = None) -> str:
     start, end = map(doc.source.users_line, (first.lineno, (last or first).end_lineno or 0))
-    return f"line {end}" if end == start else f"lines {start}-{end}"
+    return numbered(start, end)
 
 
 def statements_around(doc: Document, place: Place) -> list[ast.stmt]:

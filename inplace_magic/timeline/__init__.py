@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 
-from ..findings.report import Recording
 from ..record.state.run import Run
 from . import closing
 from .graph import GraphLog
@@ -22,8 +21,9 @@ class Timeline:
         self._passes = PassLog(run, self._graph)
         WriteNodes(run, self._graph)
 
-    def add_to(self, recording: Recording, statements: int) -> None:
-        """Give a recording the steps and the graph so far. It gets copies, so the run may go on."""
+    def fill_in(self, statements: int) -> None:
+        """Give the run's recording copies of the steps and the graph, so that the run may go on."""
+        recording = self._run.recording
         closing.name_leaves(self._run, self._graph)
         recording.steps = list(map(copy.copy, self._steps.steps))
         recording.graph = list(map(copy.copy, self._graph.nodes))

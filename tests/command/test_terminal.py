@@ -100,6 +100,23 @@ def test_a_limit_is_named_by_its_flag_which_wins_over_the_project(command, tmp_p
     assert named <= set(map(flag_of, SETTINGS)) and "ran out of their 0.1 s" in done.stderr
 
 
+def test_a_card_that_the_rest_of_the_run_clears_is_taken_back(command):
+    script = """\
+        import torch
+        scale, w = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+        from inplace_magic.record import lookout
+        lookout.SURVEY_SHARE = float("inf")
+        for _ in range(3):
+            canvas = torch.zeros(2)
+            canvas.data.copy_(scale * 2)
+            (canvas * w).sum().backward()
+        scale.sum().backward()
+    """
+    done = command("--fail-on warning", script)
+    assert done.returncode == 0 and done.stderr.count("[gradient-cut") == 1, done.stderr
+    assert "has cleared the warning on train.py:7" in done.stderr
+
+
 def test_max_steps_sets_what_is_saved(command, tmp_path):
     command("--max-steps 500 --save report.json", "import torch\nfor _ in range(999):\n    pass\n")
     assert 400 < len(json.loads((tmp_path / "report.json").read_text())["steps"]) <= 502

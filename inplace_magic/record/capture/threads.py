@@ -137,7 +137,6 @@ class Threads:
         for ident, native in sys._current_frames().items():
             if ident != threading.get_ident() and self._runs_user_code(native):
                 self._run.gap(_OLDER_THREAD)
-        self._first_ident = threading.get_ident()
         self._leave_new_threads = follow_new_threads(self._on_new_thread)
         self._new_watcher().install(root)
 
@@ -147,7 +146,7 @@ class Threads:
     def uninstall(self, was_interrupted: bool) -> None:
         """Stop following the thread that started the run, if this is it."""
         watcher = self._watchers[0]
-        if threading.get_ident() == self._first_ident:  # and not one that calls `os._exit`
+        if threading.get_ident() == watcher.thread.ident:  # and not one that calls `os._exit`
             if watcher.is_displaced and not was_interrupted:
                 self._run.gap(DISPLACED)
             if watcher.has_lost_mode and not was_interrupted:

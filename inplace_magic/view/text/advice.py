@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...findings.report import Report
+from ...findings.wording import aligned
 from ..summary import cost, size, verdict
-from .card import table
 from .sheet import Sheet
 from .steps import line_label
 
@@ -18,7 +18,7 @@ def add_advice(sheet: Sheet, report: Report) -> None:
         name = f"{row.name} in {row.module}" if row.module else row.name
         rows.append((line_label(row.location, report.recording), name, verdict(row), saves))
     if report.advice:
-        heading, *lines = table(rows)
+        heading, *lines = aligned(rows)
         sheet.prose(heading, style="bold")
         for line, row in zip(lines, report.advice, strict=True):
             sheet.prose(line)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import takewhile
 
 from rich.text import Text
 
 from ...findings.report import Recording
-from ...findings.wording import MAX_LISTED, iteration, owner_name
+from ...findings.wording import MAX_LISTED, aligned, iteration, owner_name
 from ...model import CULPRIT_ROLES, Finding, Fix, Mark, Owner, Place, Severity
 from ...naming import Naming
 from ..summary import repeats_fixes
@@ -35,7 +34,7 @@ def add_card(sheet: Sheet, finding: Finding, recording: Recording, prefix: str =
     context = _Context(finding, recording)
     for mark in finding.marks:
         _add_mark(sheet, mark, context, recording, colour if mark.role in CULPRIT_ROLES else None)
-    for row in table(finding.table):
+    for row in aligned(finding.table):
         sheet.prose(row, _INDENT)
     if shared := context.of_culprit():
         sheet.prose(shared, _label("where"))
@@ -161,8 +160,3 @@ def _verdict(fix: Fix) -> str:
     if fix.differences:
         return "runs clean, and changes this:"
     return "verified." if fix.verified else "failed." if fix.failed else "not verified."
-
-
-def table(rows: Sequence[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

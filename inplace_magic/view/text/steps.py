@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ...findings.report import Recording
+from ...findings.wording import aligned
 from ...model import Change, Location, Step, TensorState
 from ..backward.words import is_faulty
 from ..summary import plural
 from .backward import backward_lines
-from .card import table
 from .excerpt import excerpt_of
 from .sheet import Sheet
 
@@ -40,7 +40,7 @@ def _add_step(sheet: Sheet, step: Step, recording: Recording) -> None:
     loop = f"   (iteration {'.'.join(map(str, step.iterations))})" if step.iterations else ""
     room = sheet.room_after(lead + loop)
     sheet.whole(lead + excerpt_of(step.location, None, {}, room).code + loop)
-    rows = table([_change(change) for change in step.changes[:MAX_CHANGES]])
+    rows = aligned([_change(change) for change in step.changes[:MAX_CHANGES]])
     if (more := len(step.changes) - MAX_CHANGES) > 0:
         rows.append(f"and {plural(more, 'more tensor')}")
     backward = backward_lines(step, recording)
