@@ -10,6 +10,7 @@ from .model import Advice, Change, Finding, Fix, Location, Step, TensorState
 
 # pytest imports this package in every run, and must not get torch with it.
 if TYPE_CHECKING or "torch" in sys.modules:
+    from .protecting import protect
     from .trace import Trace, last_trace, watch
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "TensorState",
     "Trace",
     "last_trace",
+    "protect",
     "watch",
 ]
 
@@ -29,9 +31,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import trace
+    from . import protecting, trace
 
-    return getattr(trace, name)
+    return getattr(protecting if name == "protect" else trace, name)
 
 
 def __dir__() -> list[str]:

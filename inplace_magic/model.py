@@ -37,6 +37,7 @@ class Kind(StrEnum):
     KEPT_HISTORY = "kept-history"
     GRADIENT_WRITE = "gradient-write"
     STALE_CACHE = "stale-cache"
+    PROTECTED_WRITE = "protected-write"
 
 
 class Severity(StrEnum):

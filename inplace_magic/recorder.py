@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import FrameType
@@ -15,6 +16,7 @@ from .findings.report import Recording, Report
 from .model import Source
 from .record.breaking import Breaking
 from .record.capture.calls import Calls
+from .record.capture.earlier_keepers import EarlierKeepers
 from .record.capture.keepers import Keepers
 from .record.capture.nodes import Nodes
 from .record.capture.raw_writes import RawWrites
@@ -27,7 +29,9 @@ from .record.measure import Measuring
 from .record.program.user_code import DescribeCell, UserCode
 from .record.state.cross_cell import CrossCellState
 from .record.state.failures import Failure
+from .record.state.protections import Protection, in_force
 from .record.state.run import Run
+from .record.state.thread import Thread
 from .record.usage import Usage
 from .rules import RULES
 from .timeline import Timeline
@@ -58,6 +62,7 @@ class Recorder:
         if limits.on_harmful_write is not None:
             Breaking(run, limits.on_harmful_write)
         Keepers(run)
+        EarlierKeepers(run)
         nodes = Nodes(run)
         writes = Writes(run, nodes)
         calls = Calls(run, nodes, writes)
@@ -74,7 +79,8 @@ class Recorder:
         if self._progress is not None:
             ProgressTicker(run, self._progress, lambda: self.statements, PROGRESS_AFTER_SECONDS)
         run.is_active = True
-        run.guarded(run.thread, self._raw_writes.look, None)  # what changed while nobody watched
+        run.guarded(run.thread, self._raw_writes.look)
+        _running.append(run)
         self._threads.start(root)
 
     @property
@@ -117,6 +123,8 @@ class Recorder:
 
     def stop(self, error: BaseException | None) -> Recording:
         run = self._run
+        if run in _running:
+            _running.remove(run)
         self._threads.uninstall(was_interrupted=isinstance(error, KeyboardInterrupt))
         try:
             self._threads.finish()
@@ -155,7 +163,33 @@ class Recorder:
         run.events.run_ends.emit(error)
 
 
+_running: list[Run] = []
 _cross_cell = CrossCellState()  # a cache of weak references, since graphs and models outlive a cell
+
+
+def _own_thread(run: Run) -> Thread | None:
+    return next((each for each in run.threads if each.ident == threading.get_ident()), None)
+
+
+def is_watching() -> bool:
+    """Whether a recording follows this thread."""
+    return any(map(_own_thread, _running))
+
+
+def begin_protection(protection: Protection) -> None:
+    if protection not in in_force:
+        protection.begin()
+        for run in _running:
+            run.guarded(
+                _own_thread(run) or run.thread, run.events.protection_begins.emit, protection
+            )
+
+
+def end_protection(protection: Protection) -> None:
+    if protection in in_force:
+        for run in _running:
+            run.guarded(_own_thread(run) or run.thread, run.events.protection_ends.emit, protection)
+        protection.end()
 
 
 def new_recorder(

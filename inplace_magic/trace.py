@@ -268,9 +268,12 @@ class watch:
         self._sessions: list[Session] = []
 
     def __enter__(self) -> Trace:
+        return self._start(sys._getframe(1))
+
+    def _start(self, root: FrameType) -> Trace:
         session = Session(self._settings, self._limits, self._ignores)
         self._sessions.append(session)
-        session.start(sys._getframe(1))
+        session.start(root)
         return session.trace
 
     def __exit__(

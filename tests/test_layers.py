@@ -14,7 +14,7 @@ from inplace_magic.rules.common.refusal import RefusalRule
 PACKAGE = Path(inplace_magic.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
-    {"notebook", "cli", "pytest_plugin"},
+    {"notebook", "cli", "pytest_plugin", "protecting"},
     {"trace"},
     {"fix"},
     {"trials", "recorder"},

@@ -28,6 +28,10 @@ class Landmark(Enum):
     NEW_PARAMETER = auto()  # it passes no mode, and a statement's `call_triggers` must hear of it
     OPTIMIZER_STEP = auto()
     ZERO_GRAD = auto()
+    STATE_TAKEN = auto()  # from an optimizer, with no op
+    STATE_LOADED = auto()
+    MODULE_CONVERTED = auto()
+    LOADER_STARTED = auto()
     FUNCTION_APPLY = auto()
     FUNCTION_FORWARD = auto()
     BACKWARD = auto()
@@ -56,6 +60,11 @@ class ModuleCall(NamedTuple):
 class StepCall(NamedTuple):
     optimizer: Any
     has_extras: bool  # a closure or hooks, which may run the user's code
+
+
+class LoadCall(NamedTuple):
+    owner: Any  # a module or an optimizer
+    state: Any
 
 
 class FunctionCall(NamedTuple):
@@ -137,12 +146,17 @@ _TABLE: dict[str, list[tuple[Any, ...]]] = {
     "torch.nn.modules.module": [
         (Landmark.MODULE_CALL, "Module._wrapped_call_impl", ("self", "args"), ModuleCall),
         (Landmark.MODULE_INIT, "Module.__init__", _SELF),
+        (Landmark.STATE_LOADED, "Module.load_state_dict", ("self", "state_dict"), LoadCall),
+        (Landmark.MODULE_CONVERTED, "Module._apply", _SELF),
     ],
     "torch.nn.parameter": [(Landmark.NEW_PARAMETER, "Parameter.__new__")],
     "torch.optim.optimizer": [
         (Landmark.OPTIMIZER_STEP, "Optimizer.profile_hook_step.wrapper", ("args", "kwargs"), _step),
         (Landmark.ZERO_GRAD, "Optimizer.zero_grad", ("set_to_none",)),
+        (Landmark.STATE_TAKEN, "Optimizer.state_dict", _SELF),
+        (Landmark.STATE_LOADED, "Optimizer.load_state_dict", ("self", "state_dict"), LoadCall),
     ],
+    "torch.utils.data.dataloader": [(Landmark.LOADER_STARTED, "DataLoader.__iter__", _SELF)],
     "torch.autograd.function": [
         (
             Landmark.FUNCTION_APPLY,

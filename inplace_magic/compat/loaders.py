@@ -1,4 +1,4 @@
-"""Plays the workers of a `DataLoader` within a trial's own process, where they would be spawned.
+"""What a `DataLoader` runs, and its workers as played within a trial's own process.
 
 A spawned worker would be outside the seal. Each played one has its own copy of the data set and its
 own random state, so the batches are those that real workers give.
@@ -7,6 +7,7 @@ own random state, so the batches are those that real workers give.
 from __future__ import annotations
 
 import contextlib
+import inspect
 import io
 import multiprocessing
 import pickle
@@ -14,14 +15,37 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, _DatasetKind, dataloader
 from torch.utils.data._utils import worker as worker_module
+from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 
 from .modes import hidden_from_modes
+
+_WRAPPED = ("dataset", "datasets", "transform", "transforms", "target_transform")
+_FETCHES = _MapDatasetFetcher.fetch.__code__, _IterableDatasetFetcher.fetch.__code__
+
+
+def run_by_persistent_workers(loader: Any) -> Iterator[Any]:
+    """The data sets, transforms and collator of a loader whose workers outlive an epoch."""
+    own = vars(loader)
+    if not (own.get("persistent_workers") and own.get("num_workers")):
+        return
+    pending, seen = [own.get("dataset"), own.get("collate_fn")], set()
+    for part in pending:
+        if id(part) not in seen:
+            seen.add(id(part))
+            yield part
+            found = (inspect.getattr_static(part, name, None) for name in _WRAPPED)
+            pending += [item for each in found for item in (each if type(each) is list else [each])]
+
+
+def fetched_from(frame: FrameType) -> Any:
+    """The data set that a frame of torch's is fetching a batch from, or None."""
+    return frame.f_locals["self"].dataset if frame.f_code in _FETCHES else None
 
 
 def play_spawned_workers() -> None:

@@ -23,7 +23,7 @@ _ROWS = {
     "real imag T mT": Trait.VIEW | Trait.ATTRIBUTE,
     "view view_as permute narrow select": Trait.VIEW,
     "t transpose swapaxes swapdims squeeze unsqueeze": Trait.VIEW | Trait.TURN,
-    "expand expand_as broadcast_to broadcast_tensors as_strided meshgrid": Trait.EXPAND,
+    "expand expand_as broadcast_to broadcast_tensors as_strided meshgrid unfold": Trait.EXPAND,
     "reshape reshape_as flatten ravel": Trait.MAY_COPY | Trait.RESHAPE,
     "__getitem__": Trait.MAY_COPY,
     "contiguous as_tensor asarray": Trait.MAY_COPY | Trait.FALSE_COPY,

@@ -31,6 +31,8 @@ _LOST_WITH = {
     Landmark.COMPILED: "compiled functions",
     Landmark.MODULE_CALL: "the calls of modules",
     Landmark.OPTIMIZER_STEP: "optimizers' steps",
+    Landmark.STATE_LOADED: "what `load_state_dict` shares",
+    Landmark.LOADER_STARTED: "whether a DataLoader has persistent workers",
     Landmark.PROCESS_START: "whether other processes are started",
     Landmark.TASK_SUBMIT: "thread pools",
     Landmark.TASK_RUN: "thread pools",

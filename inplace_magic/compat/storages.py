@@ -119,7 +119,7 @@ class Unmoved:
         array = header and _source_array(header)
         self._array: Any = None
         if array is not None:
-            root = _root(array)
+            root = root_array(array)
             self._array = ctypes.py_object.from_buffer(ctypes.c_size_t(id(root)))
             self._array_data = _data_pointer(root)
             self._extent = self._array_data.value, root.nbytes
@@ -137,12 +137,21 @@ def array_is_owned(array: Any) -> bool:
     return _keeps(array, _data_pointer(array).value, 1)
 
 
+def tensor_under(value: object) -> torch.Tensor | None:
+    """The tensor that `.numpy()` made an array from. None for any other value."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not issubclass(type(value), numpy.ndarray):
+        return None
+    base = numpy.ndarray.base.__get__(root_array(value))
+    return base if issubclass(type(base), torch.Tensor) else None
+
+
 def _data_pointer(array: Any) -> ctypes.c_size_t:
     """The first member of an array's object, whose `value` is where its data starts just now."""
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__)
 
 
-def _root(array: Any) -> Any:
+def root_array(array: Any) -> Any:
     """The last array in a chain of bases."""
     ndarray = sys.modules["numpy"].ndarray
     while issubclass(type(base := ndarray.base.__get__(array)), ndarray):
@@ -152,7 +161,7 @@ def _root(array: Any) -> Any:
 
 def _keeps(array: Any, address: int, size: int) -> bool:
     """Whether the end of an array's chain of bases owns `size` bytes at `address`."""
-    array = _root(array)
+    array = root_array(array)
     base = sys.modules["numpy"].ndarray.base.__get__(array)
     if base is None:  # `resize(refcheck=False)` may have moved it, or cut it short
         return (

@@ -90,7 +90,9 @@ def _other_meaning(finding: Finding, shown: Edit, recording: Recording) -> list[
 
 
 def _changes(edits: list[Edit]) -> list[str]:
-    return list(dict.fromkeys(edit.changes for edit in edits if edit.changes))
+    return list(
+        dict.fromkeys(filter(None, (text for e in edits for text in (e.changes, e.leaves))))
+    )
 
 
 def put_on_card(

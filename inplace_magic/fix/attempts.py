@@ -95,7 +95,8 @@ class Attempts:
             is_shared = _end_alike(outcome, self._runs.as_meant({}, _meant(cures)))
             extent = self._runs.extent(outcome, texts, is_shared)
             reason = f"{_passed(cures, differences)} {extent}".strip()
-            return Attempt(cures, reason, True, None, differences)
+            left = dict.fromkeys(cure.edit.leaves for cure in cures if cure.edit.leaves)
+            return Attempt(cures, reason, True, None, (*differences, *left))
         if _is_own_rebinding(alarm, edit):
             return Attempt(cures, "It moves a name to a new tensor, where a write was meant.")
         return self._with_next(cures, alarm, outcome)

@@ -1,6 +1,6 @@
-"""`--break`: hands the user's frame over just before a write spoils a tensor that a graph saved.
+"""`--break`: hands the user's frame over just before a write spoils a saved or a protected tensor.
 
-Whether backward will come for it is not known yet, so each pair of lines stops only once.
+Whether backward will come for a saved one is not known yet, so each pair of lines stops only once.
 """
 
 from __future__ import annotations
@@ -15,10 +15,13 @@ from ..findings.wording import printable
 from ..model import Location
 from .program.position import Position
 from .state.calls import Call, RawWrite, Target
-from .state.interests import SAVED, only_if
+from .state.interests import PROTECTED, SAVED, only_if
 from .state.ops import SHAPE_ONLY_WRITES
+from .state.protections import reached_by
 from .state.run import Run
 from .state.saves import Save, live_saves
+
+_TOO_LATE = "The write was made outside torch, so it could not be stopped first."
 
 
 class Breaking:
@@ -26,9 +29,26 @@ class Breaking:
         self._run = run
         self._stop = stop
         self._pairs: set[tuple[Location, Location | None]] = set()
+        self._protected_at: set[Location] = set()
         self._last_stop: tuple[Position, int] | None = None  # one call may write many tensors
         run.events.before_write.add(self._before_write)
         run.events.raw_write.add(self._after_raw_write)
+        run.events.before_write.add(self._before_protected_write)
+        run.events.protected_changed.add(self._after_protected_changed)
+
+    @only_if(PROTECTED)
+    def _before_protected_write(self, call: Call, target: Target) -> None:
+        line = call.position.site.location
+        if line not in self._protected_at and (reached := reached_by(call, target)):
+            self._protected_at.add(line)
+            self._pause(
+                f"is about to write `{reached[0].name}`, which is protected.", call.position
+            )
+
+    def _after_protected_changed(self, name: str, position: Position) -> None:
+        if position.site.location not in self._protected_at:
+            self._protected_at.add(position.site.location)
+            self._pause(f"has just written `{name}`, which is protected. {_TOO_LATE}", position)
 
     @only_if(SAVED)
     def _before_write(self, call: Call, target: Target) -> None:
@@ -56,11 +76,7 @@ class Breaking:
             and _pair(position, save) not in self._pairs
         ):
             self._pairs.add(_pair(position, save))
-            self._pause(
-                f"has just written {self._subject(save, position)} "
-                "The write was made outside torch, so it could not be stopped first.",
-                position,
-            )
+            self._pause(f"has just written {self._subject(save, position)} {_TOO_LATE}", position)
 
     def _not_yet_freed(self, saves: list[Save]) -> list[Save]:
         """Those of the saves that their node still holds.

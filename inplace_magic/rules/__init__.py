@@ -1,6 +1,12 @@
 """One module or folder for each kind of finding, with its detection, its card and its edits."""
 
-from .alias_write import AliasWriteRule
+from .alias_write.expanded import ExpandedRule
+from .alias_write.kept import KeptNameRule
+from .alias_write.loads import LoadedTwiceRule
+from .alias_write.optimizers import SharedOptimizerStateRule
+from .alias_write.raised import RaisedOnValuesRule
+from .alias_write.state import SharedStateRule
+from .alias_write.stored import StoredDataRule
 from .argument_write import ArgumentWriteRule
 from .gradient_cut.collectives import CollectiveRule
 from .gradient_cut.unrecorded import UnrecordedWriteRule
@@ -14,6 +20,7 @@ from .lost_write.fresh_dicts import FreshDictRule
 from .lost_write.repeated import RepeatedIndexRule
 from .lost_write.temporaries import TemporaryRule
 from .overlap_write import OverlapWriteRule
+from .protected_write import ProtectedWriteRule
 from .rebound_parameter.gradients import MissingGradientRule
 from .rebound_parameter.optimizers import LeftOutRule
 from .refused_write.rule import RefusedWriteRule
@@ -33,8 +40,13 @@ RULES: list[type[Rule]] = [
     InferenceWriteRule,
     UnrecordedWriteRule,
     CollectiveRule,
-    AliasWriteRule,
+    KeptNameRule,
     ArgumentWriteRule,
+    SharedStateRule,
+    SharedOptimizerStateRule,
+    LoadedTwiceRule,
+    ExpandedRule,
+    StoredDataRule,
     TemporaryRule,
     DroppedResultRule,
     RepeatedIndexRule,
@@ -46,4 +58,6 @@ RULES: list[type[Rule]] = [
     StaleCacheRule,
     WrittenInputRule,
     RefusedWriteRule,
+    RaisedOnValuesRule,
+    ProtectedWriteRule,
 ]

@@ -6,26 +6,30 @@
 Left alone:
 - parameters and gradients, which are there to be updated;
 - a function that says so as PyTorch does, by a name that ends in `_` or an argument called `out`;
-- a call made only for its effect, that fills its argument or steps round autograd.
+- a call made only for its effect, that fills its argument or steps round autograd;
+- such a call that is made round after round, if it has no other use for what it has written.
 """
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Self
 
 import torch
 
+from ..facts import Write
 from ..findings.wording import Card, Wording
-from ..model import Kind
+from ..model import Kind, Place
 from ..record.program.frames import Frame
 from ..record.program.paths import (
     CONTAINERS,
     GRAD,
     MISSING,
     Found,
+    Path,
     ValueKind,
     children,
     is_array,
@@ -34,21 +38,25 @@ from ..record.program.paths import (
 )
 from ..record.program.position import Position, function_name
 from ..record.program.syntax import running_part
-from ..record.state.calls import Call, Target, is_trainable_leaf
+from ..record.state.calls import Call, Target, is_trainable_leaf, is_users_work
 from ..record.state.interests import IN_CALL, only_if
-from ..record.state.memory import HolderKey, Memory, memory_of
+from ..record.state.memory import HolderKey, Keeper, Memory, memory_of
 from ..record.state.names import find, holder_of
 from ..record.state.run import Run
 from ..rewrites.clone import clone_arguments
-from ..rewrites.elsewhere import sent_elsewhere
+from ..rewrites.elsewhere import computed_anew, sent_elsewhere
 from ..rewrites.operands import roles_at
+from ..rewrites.own_copy import statement_storing, values_kept
 from ..rewrites.safety import WriteSafety
-from ..source.document import Documents
+from ..source.document import Document, Documents
 from ..source.edit import Edit, as_guesses
+from ..source.liveness import only_serves_updates
+from .common.share import Proof, Share
 from .common.shared_write import SharedWrite
-from .common.watched_names import MAX_CALLERS, Share, WatchedNames, is_by_user, part_on
+from .common.shares import Shares
 from .rule import Rule
 
+MAX_CALLERS = 4  # of a write, whose arguments are looked at
 MAX_CALLS = 256  # whose arguments are remembered
 _ARRAY = object()  # stands for a NumPy array, which may lie on any memory
 
@@ -58,10 +66,12 @@ class ArgumentWrite(SharedWrite):
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         wording.about(self.shared, self.write.place, self.read)
+        reader = self.raised or self.read
+        assert reader is not None
         remark = f"`{self.sharing_op}` gets `{self.name}` itself"
         return Card(
             f"{wording.writer(self.write)} changed the caller's `{self.name}`, which "
-            f"{wording.line(self.read)} goes on to read.",
+            f"{wording.line(reader)} {'then fails on' if self.raised else 'goes on to read'}.",
             wording.mark("passed", self.shared, remark) + self.later_marks(wording),
             "A function gets its caller's tensor, not a copy, so a write in place shows outside.",
             f"Pass `{self.name}.clone()`, or compute out of place.",
@@ -69,7 +79,7 @@ class ArgumentWrite(SharedWrite):
 
     def edits(self, code: Documents) -> Iterator[Edit]:
         write = self.write
-        assert write.place is not None
+        assert write.place is not None and self.shared is not None
         elsewhere = sent_elsewhere(code, write)
         safety = WriteSafety(code, write, write.place)
         useful = list(filter(safety.keeps_result, elsewhere))
@@ -77,7 +87,16 @@ class ArgumentWrite(SharedWrite):
         if elsewhere and not any(map(safety.is_of_use, elsewhere)):
             # A function whose only effect is the write would do nothing.
             cloned = as_guesses(cloned)
+        anew = computed_anew(code, write)
+        real_copy = list(code.at(self.kept[0], _real_copy, self.kept[1])) if self.kept else []
+        if useful and not any(edit in anew for edit in useful):
+            useful = real_copy + useful
         return self.keeping_values(useful + cloned)
+
+
+def _real_copy(doc: Document, place: Place, name: str) -> Iterator[Edit]:
+    values = values_kept(statement_storing(doc, place, name), name)
+    yield doc.edit("Keep a real copy", *(doc.call_method(value) for value in values))
 
 
 class ArgumentWriteRule(Rule):
@@ -85,7 +104,8 @@ class ArgumentWriteRule(Rule):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._watched = run.shared(WatchedNames)
+        self._shares = run.shared(Shares)
+        self._only_updates: dict[object, bool] = {}  # by the statement of a write
         self._passed: dict[int, set[object]] = {}  # to each call, by its frame's first clock
 
     @only_if(IN_CALL)
@@ -97,7 +117,7 @@ class ArgumentWriteRule(Rule):
         if call.position.site.in_library:  # a module that the innermost line has called writes it
             frames = (frame for frame in reversed(thread.stack) if not frame.code.is_comprehension)
             calls += [(frame, None) for frame in islice(frames, 1)]
-        if calls and is_by_user(call, target, thread):
+        if calls and is_users_work(call, target):
             for frame, callee in calls:
                 self._watch_arguments(frame, callee, call, target)
 
@@ -139,12 +159,59 @@ class ArgumentWriteRule(Rule):
         if not (name and target.memory):
             return
         for holder, found in _arguments_on(target.memory, frame, callee, name, call, target):
-            share = self._watched.by_holder.get(holder)
-            if share is None:
+            share = self._shares.by_holder.get(holder)
+            if share is None or share.proof is not Proof.PASSED:
                 position = _calling_position(frame)
-                share = Share(ArgumentWrite, True, holder, found.path, position, name)
+                kept = _kept_inside(target.memory, callee)
+                describe = partial(_evidence, found.path, position, name, kept)
+                share = Share(holder, found.path, position, name, Proof.PASSED, describe)
+                share.may_be_live = _drops_result(frame) and self._is_only_updated(target.memory)
                 share.array = None if is_tensor(found.value) else id(found.value)
-            self._watched.put(share, call, target)
+            share.passed_at = frame.position().clock
+            self._shares.put(share, call, target)
+
+    def _is_only_updated(self, memory: Memory) -> bool:
+        """Whether the writing function uses its name for this memory for nothing but updates."""
+        frame = self.run.frame
+        if frame.statement not in self._only_updates:
+            mentioned = self.run.names.mentioned(frame)
+            names = {each.path.root for each in mentioned if memory_of(each.tensor) is memory}
+            doc, nodes = frame.code.table.doc, frame.statement.nodes
+            self._only_updates[frame.statement] = bool(names and nodes) and all(
+                only_serves_updates(doc, nodes[0], name) for name in names
+            )
+        return self._only_updates[frame.statement]
+
+
+def _evidence(
+    path: Path, call: Position, callee: str, kept: Keeper | None, write: Write
+) -> ArgumentWrite:
+    inside = (kept.position.place(), str(kept.path)) if kept and kept.position else None
+    return ArgumentWrite(write, str(path), call.place(), callee, kept=inside)
+
+
+def _kept_inside(memory: Memory, callee: Frame | None) -> Keeper | None:
+    """The second name that the callee has given its argument, as in `out = x`."""
+    for keeper in (memory.keepers or {}).values() if callee else ():
+        if keeper.is_snapshot and keeper.scope and not keeper.is_gone and keeper.position:
+            if callee and keeper.position.clock > callee.first_clock:
+                return keeper
+    return None
+
+
+def _part_on(memory: Memory, found: Found, look_inside: bool) -> Found | None:
+    """The tensor or array on `memory` that a value is, or that it holds as a dict or list."""
+    kind = value_kind(found.value)
+    if kind is ValueKind.TENSOR:
+        return found if memory_of(found.value) is memory else None
+    if kind is ValueKind.LIBRARY_OBJECT:
+        return found if memory.holds_array(found.value) else None
+    if not (look_inside and kind in CONTAINERS) or found.rest:
+        return None
+    for link, child in children(found.value, kind):
+        if is_tensor(child) and memory_of(child) is memory:
+            return Found(child, found.path.then(link), (), (*found.owners, found.value))
+    return None
 
 
 def _made_at(target: Target, memory: Memory) -> int:
@@ -175,7 +242,7 @@ def _arguments_on(
             continue  # `x = f(x)`: the old name will be gone
         namespace, argument = find(frame, path)
         # A procedure that is handed a container is usually meant to update it.
-        found = part_on(memory, argument, look_inside=not is_procedure)
+        found = _part_on(memory, argument, look_inside=not is_procedure)
         if found is None or found.path.links[-1:] == (GRAD,) or _is_output(callee, found.value):
             continue
         if not (is_tensor(found.value) and is_trainable_leaf(found.value)):

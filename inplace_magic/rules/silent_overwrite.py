@@ -111,6 +111,7 @@ class SilentOverwrite(Overwrite):
                 f"DistributedDataParallel's broadcast on {wording.line(write.place)} changed {subject} "
                 f"after {wording.saver(saved)} saved it, so {wrong}."
             )
+        why += self.callers_words(wording)[1]
         otherwise = _IN_WORDS.get(self.bypass, _COPY_OR_MOVE)
         if saved.slot == HOOK_SLOT:
             why += " If the hook is meant to see the new values, register it after the write."

@@ -53,6 +53,7 @@ class Edit:
     replacements: tuple[Replacement, ...]
     check: Check = Check.EVERYTHING
     changes: str = ""  # what it changes on purpose
+    leaves: str = ""  # a doubtful effect of the write that it does not remove
     spares: frozenset[str] = frozenset()  # the variables that it keeps the write from
     meaning: str = ""  # set where a line can be read in two ways, so that its card shows both
     is_guess: bool = False  # worth a trial, but not worth suggesting without one

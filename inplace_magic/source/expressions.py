@@ -137,3 +137,33 @@ def targets_of(node: ast.AST) -> list[ast.expr]:
     for target in found:
         found += target.elts if isinstance(target, ast.Tuple | ast.List) else []
     return [target for target in found if not isinstance(target, ast.Tuple | ast.List)]
+
+
+def repeated_item(node: ast.AST) -> ast.expr | None:
+    """The one value that fills a whole container: `t` in `[t] * n` and `dict.fromkeys(keys, t)`."""
+    match node:
+        case ast.BinOp(ast.List([item]) | ast.Tuple([item]), ast.Mult()):
+            return item
+        case ast.BinOp(_, ast.Mult(), ast.List([item]) | ast.Tuple([item])):
+            return item
+        case ast.Call(ast.Attribute(attr="fromkeys"), [_, item]):
+            return item
+    return None
+
+
+def kept_parts(value: ast.expr) -> Iterator[ast.expr]:
+    """The expressions whose results end up in a value as they are: itself, or a container's items."""
+    match value:
+        case ast.Tuple(items) | ast.List(items) | ast.Dict(_, items):
+            for item in items:
+                yield from kept_parts(item)
+        case ast.Call(ast.Name("dict"), [], keywords):
+            for keyword in keywords:
+                yield from kept_parts(keyword.value)
+        case ast.ListComp(item, loops) | ast.DictComp(_, item, loops):
+            for part in kept_parts(item):
+                if not any(binds(loop.target, root_name(part) or "") for loop in loops):
+                    yield part
+        case _:
+            repeated = repeated_item(value)
+            yield from kept_parts(repeated) if repeated else [value]

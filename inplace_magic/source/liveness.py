@@ -112,6 +112,18 @@ def _only_writes(name: str, node: ast.AST) -> bool:
     return bool(written) and all(root_name(target) == name for target in written)
 
 
+def only_serves_updates(doc: Document, node: ast.AST, name: str) -> bool:
+    """Whether each later use of `name` in a node's function is in an update in place, or returns it."""
+    line = doc.statement_of(node).lineno
+    for statement in map(doc.statement_of, _loads(doc.scope_of(node), name)):
+        value = getattr(statement, "value", None)
+        is_update = isinstance(statement, ast.AugAssign) or bool(in_place_method(value))
+        is_update = is_update or any(isinstance(t, ast.Subscript) for t in targets_of(statement))
+        if statement.lineno > line and not (is_update or isinstance(statement, ast.Return)):
+            return False
+    return True
+
+
 def _first_use(nodes: Iterable[ast.AST], name: str, skip: Skip) -> Liveness | None:
     """What these nodes, run in order, do first with `name`. None if they may do nothing with it."""
     may_be_skipped = False

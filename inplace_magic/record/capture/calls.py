@@ -12,7 +12,7 @@ from ...compat.op_table import FALSE_COPIES
 from ...compat.tensors import is_protected_view, layers, unbatched, version_of
 from ..state.calls import Call, Target
 from ..state.failures import Failure
-from ..state.memory import Memory, memory_of
+from ..state.memory import Memory, may_overlap_itself, memory_of, region_of
 from ..state.ops import may_name_a_target, substitute, tensors_in
 from ..state.run import Run
 from ..state.saves import LiveNode
@@ -196,6 +196,11 @@ class Calls:
     ) -> None:
         alias = memory.add_alias(output, source, call.op.name, call.position)
         alias.version = version_of(output, memory.is_wrapped)
+        if alias.whole is None and source is not None and not memory.is_wrapped:
+            if (alias.previous or 0 in source.stride()) and may_overlap_itself(
+                source, alias.previous
+            ):
+                alias.whole = region_of(source)
         if live is not None:
             alias.grad_fn, alias.shown = live.name, live.shown
         if output.requires_grad:

@@ -1,23 +1,51 @@
-"""Notes on each memory the second names that statements give it.
+"""Notes on a memory the names that come to share it, so that a write to it can look them up.
 
-best = model.state_dict()
-path.append(w.detach())
+    best = model.state_dict()
+    path.append(w.detach())
+    labels = batch["ids"]
+
+Both ends are noted: the name that keeps it, and the name that it was taken from. What came to be
+shared unwatched is found by `earlier_keepers.py`.
 """
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 from torch import Tensor
+from torch.nn import Parameter
 
 from ...compat.modes import hidden_from_modes
-from ..program.frames import Frame
-from ..program.paths import PLAIN_TYPES, Path, ValueKind, is_container, is_tensor, value_kind
+from ..program.frames import Frame, Namespace
+from ..program.paths import (
+    PLAIN_TYPES,
+    Access,
+    Found,
+    Path,
+    ValueKind,
+    is_container,
+    is_tensor,
+    value_kind,
+)
+from ..program.position import Position
+from ..program.walk import items, tensors_under, walk
 from ..state.calls import Call
-from ..state.memory import ANY_KEY, Alias, Keeper, Memory, memory_of
+from ..state.memory import ANY_KEY, Alias, HolderKey, Keeper, Memory, memory_of
 from ..state.names import find, holder_of
 from ..state.run import Run
 
 MAX_PENDING = 4096
-MAX_KEEPERS = 16  # of one memory
+_DATA = Access.ATTRIBUTE, "data"
+
+
+class _Taken(NamedTuple):
+    """A tensor that the running statement has got hold of with no copy."""
+
+    memory: Memory
+    op: str | None = None
+    alias: Alias | None = None
+    object_id: int = 0
+    source: tuple[Namespace, Path, HolderKey] | None = None
 
 
 def _keeps_a_tensor(frame: Frame) -> bool:
@@ -35,37 +63,70 @@ def _value_at(frame: Frame, path: Path) -> object:
         return find(frame, path)[1].value
 
 
+def _own_scope(namespace: Namespace, path: Path) -> Namespace | None:
+    return None if path.links or namespace.is_global else namespace
+
+
 class Keepers:
     def __init__(self, run: Run) -> None:
         self._run = run
-        # The running statement's false copies. The alias is None if it is the very same object.
-        self._copies: list[tuple[Memory, str | None, Alias | None]] = []
+        self._taken: list[_Taken] = []
         run.events.site_found.add(self._on_site_found)
         run.events.alias_made.add(self._on_alias)
+        run.events.state_taken.add(self._on_state_taken)
+        run.events.state_loaded.add(self._on_state_loaded)
 
     def _on_site_found(self, frame: Frame) -> None:
         statement = frame.statement
-        if statement.keepers and statement.kept and frame.code.code.co_name != "__init__":
+        if statement.keepers and statement.kept:
             frame.site.triggers.append((_keeps_a_tensor, self._note_kept_names))
 
     def _note_kept_names(self, frame: Frame) -> None:
         for path in frame.statement.kept:
-            found = find(frame, path)[1]
+            namespace, found = find(frame, path)
             if is_tensor(found.value) and not found.rest and (memory := memory_of(found.value)):
-                self._note(frame, memory, None, None)
+                source = namespace, found.path, holder_of(namespace, found)
+                self._note(frame, _Taken(memory, source=source))
+
+    def _keeping_frame(self) -> Frame | None:
+        """The running frame, if its statement can keep what it gets."""
+        frame = self._run.frame
+        while frame.code.is_comprehension and frame.parent is not None:
+            frame = frame.parent
+        return frame if frame.statement.keepers or frame.statement.returns else None
 
     def _on_alias(
         self, call: Call, source: Tensor | None, memory: Memory, alias: Alias | None
     ) -> None:
-        frame = self._run.frame
-        while frame.code.is_comprehension and frame.parent is not None:
-            frame = frame.parent
-        if source is not None and (frame.statement.keepers or frame.statement.returns):
-            self._note(frame, memory, call.op.name, alias)
+        if type(source) is Parameter:
+            memory.is_weight = True
+        if source is not None and (frame := self._keeping_frame()):
+            made = id(call.result) if alias is not None else 0
+            self._note(frame, _Taken(memory, call.op.name, alias, made))
 
-    def _note(self, frame: Frame, memory: Memory, op: str | None, alias: Alias | None) -> None:
-        if len(self._copies) < MAX_PENDING:
-            self._copies.append((memory, op, alias))
+    def _on_state_taken(self, optimizer: Any) -> None:
+        if frame := self._keeping_frame():
+            for memory in _state_of(optimizer):
+                self._note(frame, _Taken(memory, "state_dict"))
+
+    def _on_state_loaded(self, owner: Any, state: Any) -> None:
+        """An optimizer goes on to update the very tensors that it was given."""
+        if value_kind(owner) is not ValueKind.OPTIMIZER:
+            return
+        frame, own = self._run.frame, set(_state_of(owner))
+        for path in frame.statement.arguments:
+            namespace, found = find(frame, path)
+            holder, scope = holder_of(namespace, found), _own_scope(namespace, found.path)
+            keeper = Keeper(
+                found.path, frame.position(), "load_state_dict", is_snapshot=True, scope=scope
+            )
+            for _, tensor in tensors_under(found.value, parts=items):
+                if (memory := memory_of(tensor)) in own and memory and not memory.keepers:
+                    memory.keep(holder, keeper)
+
+    def _note(self, frame: Frame, taken: _Taken) -> None:
+        if len(self._taken) < MAX_PENDING:
+            self._taken.append(taken)
         if self._end_statement not in frame.at_end:
             frame.at_end.append(self._end_statement)
 
@@ -74,27 +135,100 @@ class Keepers:
             if self._end_statement not in frame.parent.at_end:
                 frame.parent.at_end.append(self._end_statement)
             return
-        kept, self._copies = self._copies, []
-        statement = frame.statement
+        taken, self._taken = self._taken, []
         # What a custom Function keeps is for its backward, where the gradient itself is checked.
-        if not kept or self._run.thread.function_depth:
+        if not taken or self._run.thread.function_depth:
             return
-        for path in statement.keepers:
-            namespace, found = find(frame, path)
-            is_adding = path in statement.methods
-            is_replacing = not path.links and any(p.root == path.root for p in statement.loads)
-            if is_adding and is_container(found.value):
-                holder = id(found.value), ANY_KEY
-            elif (
-                found.rest
-                or is_replacing
-                or value_kind(found.value) in (ValueKind.MODULE, ValueKind.ATOM)
-            ):
-                continue  # `x = x.to(device)` keeps no second name
-            else:
-                holder = holder_of(namespace, found)
-            position = frame.position()
-            for memory, _, alias in kept:
-                if memory.keepers is None or len(memory.keepers) > MAX_KEEPERS:
-                    memory.keepers = {}
-                memory.keepers[holder] = Keeper(found.path, position, kept[-1][1], alias)
+        paths = frame.statement.keepers
+        is_paired = len(paths) == len(taken) and all(each.source for each in taken)
+        for number, path in enumerate(paths):  # `m, v = state["m"], state["v"]` is paired
+            self._keep(frame, path, [taken[number]] if is_paired else taken)
+
+    def _keep(self, frame: Frame, path: Path, taken: list[_Taken]) -> None:
+        namespace, found = find(frame, path)
+        if (holder := _holder_at(frame, path, namespace, found)) is None:
+            return
+        if is_tensor(found.value):
+            taken = [each for each in taken if each.memory is memory_of(found.value)]
+        if found.rest == (_DATA,):  # a parameter, which now lies where another does
+            taken = [e._replace(object_id=id(found.value)) for e in taken if e.memory.is_weight]
+        position = frame.position()
+        is_tied = type(found.value) is Parameter and ValueKind.MODULE in map(
+            value_kind, found.owners[-1:]
+        )
+        is_built = (
+            is_tied or frame.code.code.co_name == "__init__" or "register_buffer" in path.words
+        )
+        scope = None if holder[1] is ANY_KEY else _own_scope(namespace, found.path)
+        container = found.value if holder[1] is ANY_KEY else next(reversed(found.owners), None)
+        last = {each.memory: each for each in taken}
+        made = {each.memory: each.object_id for each in taken if each.object_id}
+        for memory, (_, op, alias, _, source) in last.items():
+            source = source or (_source_of(frame, memory) if len(last) == 1 else None)
+            keeper = Keeper(
+                found.path,
+                position,
+                op,
+                alias,
+                made.get(memory, 0),
+                is_snapshot=found.rest != (_DATA,) and bool(op or not is_built),
+                is_tie=is_built and not op,
+                is_collected=_is_collected(memory, container, position),
+                source=(source[2], source[1]) if source and source[1].links else None,
+                scope=scope,
+            )
+            memory.keep(holder, keeper)
+            if source is not None and source[2] != holder and not keeper.is_tie:
+                _keep_source(memory, keeper, *source)
+
+
+def _holder_at(frame: Frame, path: Path, namespace: Namespace, found: Found) -> HolderKey | None:
+    """The variable, attribute, item or container that a statement has put a value in."""
+    statement, kind = frame.statement, value_kind(found.value)
+    if path in statement.methods:
+        is_added_to = is_container(found.value) or kind is ValueKind.MODULE
+        return (id(found.value), ANY_KEY) if is_added_to else None
+    if found.rest == (_DATA,) and kind is ValueKind.TENSOR:
+        return id(found.value), "data"
+    if found.rest or kind in (ValueKind.MODULE, ValueKind.ATOM):
+        return None
+    if not path.links and any(other.root == path.root for other in statement.loads):
+        return None  # `x = x.to(device)` keeps no second name
+    return holder_of(namespace, found)
+
+
+def _is_collected(memory: Memory, container: Any, position: Position) -> bool:
+    """Whether this line has put a memory in a container before, and it is in there twice now."""
+    for holder, keeper in (memory.keepers or {}).items() if is_container(container) else ():
+        is_own = keeper.position is not None and keeper.position.site is position.site
+        if holder[0] == id(container) and is_own and not keeper.is_source:
+            parts = (value for _, value, _ in walk(container, parts=items, max_depth=3))
+            return keeper.is_collected or sum(_lies_on(memory, part) for part in parts) > 1
+    return False
+
+
+def _lies_on(memory: Memory, value: Any) -> bool:
+    return memory_of(value) is memory if is_tensor(value) else memory.holds_array(value)
+
+
+def _source_of(frame: Frame, memory: Memory) -> tuple[Namespace, Path, HolderKey] | None:
+    """The name in the running statement that a false copy was made of."""
+    for path in frame.statement.loads:
+        namespace, found = find(frame, path)
+        if is_tensor(found.value) and memory_of(found.value) is memory:
+            return namespace, found.path, holder_of(namespace, found)
+    return None
+
+
+def _keep_source(
+    memory: Memory, keeper: Keeper, namespace: Namespace, path: Path, holder: HolderKey
+) -> None:
+    known = memory.keepers.get(holder) if memory.keepers else None
+    if known is None or known.is_source or known.position is None:
+        scope = _own_scope(namespace, path)
+        memory.keep(holder, Keeper(path, keeper.position, keeper.op, is_source=True, scope=scope))
+
+
+def _state_of(optimizer: Any) -> list[Memory]:
+    found = (memory_of(tensor) for _, tensor in tensors_under(optimizer))
+    return [memory for memory in found if memory is not None]

@@ -1,12 +1,6 @@
 """Finds writes that no op shows, by comparing saved memory that NumPy can reach after each line.
 
-NOTE [Polling]
-A write through NumPy or a raw pointer passes no function mode and moves no version. So a tensor on
-such memory is copied as it is saved, and compared with that copy whenever a statement ends. The
-first statement after which it differs is the writer. Comparing costs time, so each statement earns
-a fixed credit in bytes and each look spends it. Out of credit, only statements that assign into an
-array get a look on each side, and a change found elsewhere has no line. There is always a look
-before a backward, so rationing can lose the line, and never the finding.
+Such a tensor is copied as it is saved: see NOTE [Polling].
 
 A mapping is never compared here: see NOTE [Memory that can vanish]. A statement that assigns into
 an array on it is taken for its writer, and backward finds out whether anything changed.
@@ -25,14 +19,9 @@ from ..program.paths import Found, is_array
 from ..state.calls import Backward, RawWrite
 from ..state.copies import has_changed
 from ..state.names import find
+from ..state.polling import COST_PER_TENSOR, Polling
 from ..state.run import Run
 from ..state.saves import Save
-
-# Comparing is paid for in bytes, so that its cost stays bounded and runs stay reproducible.
-CREDIT_PER_STATEMENT = 64 << 10
-COST_PER_TENSOR = 8 << 10
-MAX_CREDIT = 32 << 20
-RESERVED_LOOKS = 4  # at a tensor too large for any credit, around assignments into arrays
 
 
 class _Polled:
@@ -66,10 +55,7 @@ class RawWrites:
         self._run = run
         self._polled: list[_Polled] = []
         self._mapped: list[weakref.ref[Save]] = []
-        self._credit = MAX_CREDIT
-        self._reserve = 0
-        self._cost = 0
-        self._is_behind = False  # a statement has ended with no look after it
+        self._polling = Polling(run.events, self._compare)
         for save in [save for reference in run.cross_cell.polled if (save := reference())]:
             self._on_polled(save)
         run.events.save_polled.add(self._on_polled)
@@ -85,29 +71,21 @@ class RawWrites:
             self._run.events.statement_begins.add(self._note_assignment)
             return
         self._polled.append(polled := _Polled(save))
-        self._cost += polled.cost
-        if polled.cost > MAX_CREDIT // 2:
-            self._reserve += RESERVED_LOOKS * polled.cost
-        self._run.events.statement_ends.add(self._after_statement)
+        self._polling.add_cost(polled.cost)
 
     def _tidy(self) -> None:
         self._polled = [polled for polled in self._polled if _is_of_interest(polled.save())]
         self._mapped = [reference for reference in self._mapped if _is_of_interest(reference())]
         self._run.cross_cell.polled[:] = [polled.save for polled in self._polled] + self._mapped
-        self._cost = sum(polled.cost for polled in self._polled)
-        self._reserve = min(self._reserve, RESERVED_LOOKS * self._cost)
+        self._polling.set_cost(sum(polled.cost for polled in self._polled))
         if not self._mapped:
             self._run.events.statement_begins.discard(self._note_assignment)
-        if not self._polled:
-            self._is_behind = False
-            self._run.events.statement_ends.discard(self._after_statement)
-            self._run.events.statement_begins.discard(self._before_statement)
 
-    def look(self, frame: Frame | None) -> None:
-        """Compare each polled tensor with its copy.
+    def look(self) -> None:
+        """Find what has changed while nobody watched."""
+        self._polling.look(None)
 
-        `frame` is at the only statement that has run since the last look, if there is one.
-        """
+    def _compare(self, frame: Frame | None) -> None:
         is_tidy = True
         for polled in self._polled:
             save = polled.save()
@@ -116,43 +94,15 @@ class RawWrites:
             elif not save.unnoticed and polled.has_changed(save):
                 position = frame.position() if frame else None
                 self._run.events.raw_write.emit(RawWrite(save, position))
-        self._is_behind = False
         if not is_tidy:
             self._tidy()
 
     def _before_backward(self) -> None:
-        self.look(None if self._is_behind else self._run.frame)
+        self._polling.look(self._run.frame)
 
     def _after_backward(self, backward: Backward) -> None:
         if self._mapped:
             self._tidy()
-
-    def _after_statement(self, frame: Frame) -> None:
-        self._credit = min(self._credit + CREDIT_PER_STATEMENT, MAX_CREDIT)
-        if self._credit >= self._cost:
-            self._credit -= self._cost
-            self.look(None if self._is_behind else frame)
-        elif not self._is_behind:
-            self._is_behind = True
-            self._run.events.statement_begins.add(self._before_statement)
-
-    def _before_statement(self, frame: Frame) -> None:
-        """When out of credit, still look on each side of a statement that assigns into an array."""
-        statement = frame.statement
-        if not statement.assigns_into:
-            return
-        written = (*statement.updates, *statement.stores, *statement.arguments)
-        if not any(is_array(find(frame, path)[1].value) for path in written):
-            return
-        price = 2 * self._cost
-        if self._reserve >= price:
-            self._reserve -= price
-        elif self._credit + MAX_CREDIT >= price:
-            self._credit -= price
-        else:
-            return
-        self.look(None)
-        frame.at_end.append(self.look)
 
     def _note_assignment(self, frame: Frame) -> None:
         statement = frame.statement

@@ -17,12 +17,16 @@ from ..state.interests import (
     FIRST,
     FROM_HISTORY,
     IN_CALL,
+    INDICES,
     KEPT,
+    PART,
+    PROTECTED,
     RECORDED,
     SAVED,
+    STATE,
     WHILE_CACHING,
 )
-from ..state.memory import RECENT_WRITES, memory_of, region_of
+from ..state.memory import RECENT_WRITES, may_overlap_itself, memory_of, region_of
 from ..state.run import Run
 from ..state.saves import add_save, live_saves, may_be_saved, saves_overlapping
 from ..state.snapshots import state_of
@@ -48,6 +52,12 @@ class Writes:
         for target in targets:
             if (memory := target.memory) is not None:
                 mask = EVERY_WRITE | SAVED if memory.saves is not None else EVERY_WRITE
+                if memory.keepers:
+                    mask |= KEPT
+                if memory.protections:
+                    mask |= PROTECTED
+                if call.position.site.caller and not target.tensor.is_floating_point():
+                    mask |= INDICES if call.from_user else 0
                 for handler in self._before_write[mask]:
                     handler(call, target)
 
@@ -141,6 +151,14 @@ class Writes:
                 mask |= SAVED
             if memory.keepers:
                 mask |= KEPT
+            if memory.protections:
+                mask |= PROTECTED
+            if position.site.may_write_state and call.from_user and not memory.is_weight:
+                mask |= STATE
+            if (alias := target.alias) is not None and alias.whole is not None:
+                mask |= PART
+            elif op.is_selective and (alias is not None or 0 in tensor.stride()):
+                mask |= PART if may_overlap_itself(tensor, alias) else 0
             if node is not None:
                 mask |= RECORDED | IN_CALL if is_in_call else RECORDED
             if node is None or target.alias is not None:

@@ -303,6 +303,26 @@ def children(value: Any, kind: ValueKind) -> Iterator[tuple[Link, Any]]:
                 yield (_ATTRIBUTE, name), child
 
 
+def all_children(value: Any, kind: ValueKind) -> Iterator[tuple[Link, Any]]:
+    """`children`, with no limit, and with what that leaves out as being no name of the user's."""
+    if kind is _SEQUENCE or is_set(value):
+        base = _sequence_base(value) if kind is _SEQUENCE else type(value)
+        yield from (((_ITEM, index), item) for index, item in enumerate(base.__iter__(value)))
+    elif kind is _DICT:
+        for index, (key, item) in enumerate(list(dict.items(value))):
+            yield (_ITEM, key if _is_plain_key(key) else index), item
+    elif kind is _LIBRARY_OBJECT:
+        yield from (((_ATTRIBUTE, name), part) for name, part in list(attributes_of(value).items()))
+    elif kind is not _ATOM:
+        yield from children(value, kind)
+    if kind is _OPTIMIZER:
+        yield (_ATTRIBUTE, "param_groups"), attributes_of(value).get("param_groups")
+
+
+def is_set(value: object) -> bool:
+    return type(value) is set or type(value) is frozenset
+
+
 _MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat_weight_refs"}
 
 

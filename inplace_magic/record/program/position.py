@@ -46,6 +46,7 @@ class Site:
         self.call_triggers: list[Trigger] = []  # at its first op, landmark or call of user code
         self.children: dict[Any, Any] = {}  # the sites of what it calls
         self.last_clock = 0
+        self.may_write_state = True  # until its writes are seen to go through a plain variable
         self._owners_entered = (0, 0)  # a clock, and how many during it
         self._places: dict[int, Place] = {}
 

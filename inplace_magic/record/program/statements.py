@@ -9,10 +9,11 @@ from functools import lru_cache
 
 from ...model import Source
 from ...source.document import Document
-from ...source.expressions import DEFINITIONS
+from ...source.expressions import DEFINITIONS, kept_parts
 from .paths import Access, Link, Path
 
 _ADDING_METHODS = {"append", "appendleft", "add", "insert", "extend", "setdefault"}
+_ADDING_METHODS |= {"register_buffer"}
 _METADATA_FUNCTIONS = {"len", "id", "type", "isinstance"}
 _STORES_ANYTHING = {"get_ipython", "exec", "globals"}
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -97,7 +98,7 @@ class StatementTable:
         """The body of the lambdas that start on a line, as if it were a `return` statement."""
         if lineno not in self._lambdas:
             statement = self._lambdas[lineno] = Statement(lineno, lineno, returns=True)
-            parts = [part for node in self._nodes.get(lineno, ()) for part in _header(node)]
+            parts = [part for node in self._nodes.get(lineno, ()) for part in header_of(node)]
             for node in (node for part in parts for node in ast.walk(part)):
                 if isinstance(node, ast.Lambda) and node.lineno == lineno:
                     _Mentions(statement).read(ast.Return(node.body))
@@ -110,7 +111,7 @@ def statement_table(python: Source) -> StatementTable:
     return StatementTable(Document(python))
 
 
-def _header(node: ast.AST) -> list[ast.AST]:
+def header_of(node: ast.AST) -> list[ast.AST]:
     """A statement's own expressions, without its blocks."""
     parts = []
     for name, value in ast.iter_fields(node):
@@ -122,7 +123,7 @@ def _header(node: ast.AST) -> list[ast.AST]:
 
 def _header_lines(node: ast.AST) -> tuple[int, int]:
     compound = any(hasattr(node, name) for name in _BLOCKS)
-    inner = [n for part in _header(node) for n in ast.walk(part)] if compound else [node]
+    inner = [n for part in header_of(node) for n in ast.walk(part)] if compound else [node]
     lines = [getattr(n, end, 0) for n in inner for end in ("lineno", "end_lineno")]
     lines = [line for line in (getattr(node, "lineno", 0), *lines) if line]
     return min(lines), max(lines)
@@ -208,13 +209,15 @@ class _Mentions:
                 statement.updates += bare_paths(target)
             case ast.Assign(targets=targets, value=value):
                 statement.keepers += [path for target in targets for path in bare_paths(target)]
-                statement.kept += bare_paths(value)
+                statement.kept += filter(None, map(path_of, kept_parts(value)))
                 statement.value_end = value.end_lineno, value.end_col_offset
             case ast.Return(value=ast.expr() as value):
                 statement.value_end = value.end_lineno, value.end_col_offset
             case ast.ImportFrom(names=names):
                 statement.stores += [Path(a.asname or a.name, ()) for a in names]
-        pending = _header(node)[::-1]  # a stack, since expressions can nest past recursion's limit
+        pending = header_of(node)[
+            ::-1
+        ]  # a stack, since expressions can nest past recursion's limit
         while pending:
             pending += self._visit(pending.pop())[::-1]
         statement.words = frozenset(
@@ -261,7 +264,8 @@ class _Mentions:
             statement.methods.append(callee)
             if isinstance(call.func, ast.Attribute) and call.func.attr in _ADDING_METHODS:
                 statement.keepers.append(callee)
-                statement.kept += [path for value in values[-1:] for path in bare_paths(value)]
+                for value in call.args[-1:]:
+                    statement.kept += filter(None, map(path_of, kept_parts(value)))
         statement.assigns_into |= any(keyword.arg == "out" for keyword in call.keywords)
         statement.arguments += [path for value in values if (path := path_of(value))]
         return [call.func, *values]

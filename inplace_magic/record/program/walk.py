@@ -20,7 +20,9 @@ from .paths import (
     Link,
     Path,
     ValueKind,
+    all_children,
     children,
+    is_set,
     is_tensor,
     module_attributes,
     value_kind,
@@ -62,6 +64,20 @@ def weights_in(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
     if kind is _MODULE:
         return _registered(value, "_parameters") + _registered(value, "_modules")
     return [part for part in items(value, kind) if is_tensor(part[1])]
+
+
+def state_in(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
+    """A module's parameters, buffers and submodules."""
+    tables = ("_parameters", "_buffers", "_modules") if kind is _MODULE else ()
+    return [part for table in tables for part in _registered(value, table)]
+
+
+def contents(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
+    """All that a value holds: each item however many, and the attributes of a library's objects."""
+    if kind is _TENSOR or kind is ValueKind.NAMESPACE:
+        return ()
+    found = list(all_children(value, kind))
+    return [part for part in found if value_kind(part[1]) not in UNLISTED or is_set(part[1])]
 
 
 def _registered(module: Any, table: str) -> list[tuple[Link, Any]]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...compat.landmarks import EngineCall
 from ...compat.modes import in_transform, unobserved
-from ...compat.nodes import Node, sequence_nr
+from ...compat.nodes import Node, in_backward, sequence_nr
 from ...compat.tensors import base_of
 from ...facts import Counts, Harm, Unmeasured, Write
 from ...model import GraphNode, Place, Region, TensorState
@@ -138,19 +138,31 @@ class Call:
                     return True
         return False
 
+    def reads(self, target: Target) -> bool:
+        """Whether what it writes to a target depends on what was there."""
+        if "out" in self.kwargs:
+            return any(argument is target.tensor for argument in self.args)
+        return self.op.reads_target
+
+    @property
+    def has_plain_index(self) -> bool:
+        """Whether it assigns at an index that is only numbers and slices."""
+        if self.op.name != "__setitem__":
+            return False
+        index = self.args[1]
+        return all(map(_is_basic_index, index if type(index) is tuple else (index,)))
+
     def written_region(self, tensor: Tensor) -> Region:
         """The part of the tensor's memory that this call writes.
 
         Exact for plain indexes and slices. A mask or index tensor counts as the whole target.
         """
-        if self.op.name == "__setitem__" and not in_transform():
-            index = self.args[1]
-            if all(map(_is_basic_index, index if type(index) is tuple else (index,))):
-                try:
-                    with unobserved():
-                        return region_of(tensor.detach()[index])
-                except (IndexError, ValueError):  # the write is about to raise the same
-                    pass
+        if self.op.is_selective and self.has_plain_index and not in_transform():
+            try:
+                with unobserved():
+                    return region_of(tensor.detach()[self.args[1]])
+            except (IndexError, ValueError):  # the write is about to raise the same
+                pass
         return region_of(tensor)
 
 
@@ -158,6 +170,13 @@ def _is_basic_index(part: Any) -> bool:
     if type(part) is slice:
         return all(type(end) is int or end is None for end in (part.start, part.stop, part.step))
     return type(part) is int or part is None or part is Ellipsis
+
+
+def is_users_work(call: Call, target: Target) -> bool:
+    """Whether a write is the user's own work on data, and not a library's state or an update."""
+    if call.position.site.in_library and not (call.in_inplace_module or target.node):
+        return False
+    return not (in_backward() or is_trainable_leaf(target.tensor))
 
 
 def is_trainable_leaf(tensor: Tensor) -> bool:

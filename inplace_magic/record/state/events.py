@@ -15,9 +15,11 @@ from torch import Tensor
 from ...facts import Write
 from ...model import Severity
 from ..program.frames import Frame
+from ..program.position import Position
 from .calls import Backward, Call, Measured, RawWrite
 from .interests import WriteEvent
 from .memory import Alias, Memory
+from .protections import Protection
 from .saves import LiveNode, Save
 
 P = ParamSpec("P")
@@ -66,6 +68,10 @@ class Events:
         self.after_write = WriteEvent()
         self.raw_write: Event[[RawWrite]] = Event()
 
+        self.protection_begins: Event[[Protection]] = Event()
+        self.protection_ends: Event[[Protection]] = Event()
+        self.protected_changed: Event[[str, Position]] = Event()  # its name; no op has shown it
+
         self.save_met_late: Event[[Save]] = Event()  # we did not see its node being made
         self.save_copied: Event[[Save]] = Event()
         self.save_polled: Event[[Save]] = Event()
@@ -79,6 +85,12 @@ class Events:
         self.backward_returns: Event[[Backward, Any]] = Event()  # or raises; `harms` is filled here
         self.backward_ends: Event[[Backward]] = Event()
         self.optimizer_stepped: Event[[Any]] = Event()
+        self.optimizer_met: Event[[Any]] = Event()  # among the variables, before the first write
+        self.state_taken: Event[[Any]] = Event()  # by this optimizer's `state_dict()`
+        self.state_loaded: Event[[Any, Any]] = (
+            Event()
+        )  # a module or optimizer, and what it was given
+        self.module_converted: Event[[Any]] = Event()  # by `.to()` or one of its kin
         self.evidence_found: Event[[Severity]] = Event()
         # Also, with a `KeyboardInterrupt`, to learn the verdicts of a run that then goes on. So a
         # handler only reports, and changes no state that a later event needs.

@@ -12,12 +12,13 @@ Three things give `Write.holders`, which rewrites read. Rules ask through `run.h
   (every_run.py). If they are higher than its variables account for, that is `UNSEEN` too.
 
 `run.names` and `memory.keepers` are kept as the run goes, and are no proof that nothing else holds
-a memory.
+a memory. Only the keepers are the same whatever `max_steps` is.
 """
 
 from __future__ import annotations
 
 import types
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -91,6 +92,7 @@ class HolderSurveys:
         self._bare: dict[EveryRun, Counts] = {}  # a surplus at which only variables held it
         self._reachable = Reachable()
         self._visits = 0
+        self._asked: Counter[Site] = Counter()
         self._glances: dict[tuple[Site, int, str], Holders] = {}
 
     def glance(self, position: Position, memory: Memory, part: str = "") -> Holders:
@@ -135,6 +137,15 @@ class HolderSurveys:
             line,
             writer.surplus,
         )
+
+    def of_now(self, position: Position, memory: Memory) -> list[Holder] | None:
+        """The named holders of a memory at this moment. None once its site has had its surveys."""
+        self._asked[position.site] += 1
+        if self._asked[position.site] > MAX_SURVEYS:
+            return None
+        visits, survey = self._visits, self._survey(_Survey(position.clock))
+        self._visits = visits  # the budget is for the writes that have done harm
+        return survey.holders.get(memory.serial, [])
 
     def of_past_write(self, position: Position, memory: Memory) -> Holders:
         """The holders of a write with no survey: the variables then, and any other that is left."""
@@ -269,6 +280,8 @@ def _as_code(root: str, links: tuple[Link, ...]) -> str:
     for access, key in links:
         if access is Access.ATTRIBUTE:
             root += f"[{key}]" if key.isdigit() else f".{key}"
+        elif access is Access.OPTIMIZER_STATE:
+            root += ".state[...]"
         else:
             root += f"[{key}]" if access is Access.ITEM_BY_VARIABLE else f"[{key!r}]"
     return root

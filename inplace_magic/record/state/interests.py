@@ -13,14 +13,18 @@ from .calls import Call, Target
 
 EVERY_WRITE = 1
 SAVED = 2  # a node has saved some of its memory
+KEPT = 4  # its memory has several names that may each be taken for a tensor of its own
+PROTECTED = 512  # `protect()` was given some of its memory
+INDICES = 1024  # it is a function's own write to whole numbers. Set only before it is done
 # The rest are set only once it is done.
-KEPT = 4  # a statement gave its memory a second name
 IN_CALL = 8  # it is inside a call of the user's, and is no module's update of its own state
 RECORDED = 16  # by autograd
 FROM_HISTORY = 32  # it took values from another tensor that requires grad, with no node to show it
 FIRST = 64  # one of the first two writes to its memory, or a rebinding of `.data`
 COLLECTIVE = 128
 WHILE_CACHING = 256  # it may be to a weight, while casts or parametrized weights are cached
+STATE = 2048  # it is the user's own, to no weight, and may go through an attribute or an item
+PART = 4096  # it may be to a part of a tensor that has several elements at one address
 
 OnWrite = Callable[[Call, Target], None]
 F = TypeVar("F", bound=Callable[..., None])

@@ -19,14 +19,17 @@ from ...compat.storages import is_owned
 from ...compat.tensors import innermost, is_ordinary, is_wrapped
 from ...facts import AliasLink
 from ...model import GraphNode, Region
+from ..program.frames import Namespace
 from ..program.paths import Path
 from ..program.position import Position
 from .slots import HasSlots
 
 MAX_ALIASES = 256
 MAX_CHAIN = 8
+MAX_KEEPERS = 16
 RECENT_WRITES = 6
 _NEW_COUNTERS = frozenset(("data", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes"))
+_WINDOWS = ("unfold", "as_strided")
 next_serial = count(1).__next__
 
 
@@ -43,6 +46,7 @@ class Alias(HasSlots):
         "shape",
         "shown",
         "version",
+        "whole",
     )
 
     def __init__(self, op: str, position: Position, previous: Alias | None, shape: object) -> None:
@@ -57,6 +61,8 @@ class Alias(HasSlots):
         self.version: int | None = None
         self.grad_fn: str | None = None
         self.shown: GraphNode | None = None
+        # The tensor that it is a part of, if that may have several elements at one address.
+        self.whole: Region | None = previous.whole if previous else None
 
     @property
     def is_detached(self) -> bool:
@@ -78,12 +84,23 @@ ANY_KEY: Any = object()  # the key of what was appended or added
 
 
 class Keeper(NamedTuple):
-    """A second name that a statement gave to this memory, with no copy."""
+    """One of several names that hold this memory. See `capture/keepers.py`."""
 
     path: Path
-    position: Position
-    op: str | None  # that sounds like a copy, or None for a plain assignment
-    alias: Alias | None  # None if it keeps the very same object
+    position: Position | None  # of the statement that shared it, if that was watched
+    op: str | None = None  # that sounds like a copy, or None for a plain assignment
+    alias: Alias | None = None  # None if it keeps the very same object
+    object_id: int = 0  # of the tensor that it keeps, if that is another than its source
+    is_snapshot: bool = False  # it was kept in a way that can be taken for a copy
+    is_tie: bool = False  # it is a reference that an object is built with, or a tied weight
+    is_source: bool = False  # the statement took it from here
+    is_collected: bool = False  # the same line had put it in this container before
+    source: tuple[HolderKey, Path] | None = None  # the attribute or item that it was taken from
+    scope: Namespace | None = None  # if it is a function's variable, which ends with the call
+
+    @property
+    def is_gone(self) -> bool:
+        return self.scope is not None and self.scope.frame is None
 
 
 # Where, which op, and the version before and after. A named tuple would be slower to make.
@@ -97,12 +114,14 @@ class Memory(HasSlots):
         "exposed",
         "got_gradient",
         "is_torchs",
+        "is_weight",
         "is_wrapped",
         "keepers",
         "label",
         "origin",
         "probe",
         "probe_for",
+        "protections",
         "recent",
         "saves",
         "serial",
@@ -124,7 +143,17 @@ class Memory(HasSlots):
         self.is_wrapped = False  # some tensor on it is inside a wrapper of `torch.func`
         self.exposed = False  # code outside torch can write it
         self.got_gradient = False
-        self.keepers: dict[HolderKey, Keeper] | None = None  # see capture/keepers.py
+        self.is_weight = False  # a parameter, or a leaf with a gradient, has been seen on it
+        self.keepers: dict[HolderKey, Keeper] | None = None
+        self.protections: list[Any] | None = None  # see protections.py
+
+    def keep(self, holder: HolderKey, keeper: Keeper) -> None:
+        if self.keepers is None:
+            self.keepers = {}
+        elif self.keepers.pop(holder, None) is None and len(self.keepers) >= MAX_KEEPERS:
+            gone = (key for key, other in self.keepers.items() if other.is_gone)
+            del self.keepers[next(gone, None) or next(iter(self.keepers))]
+        self.keepers[holder] = keeper
 
     def alias_of(self, tensor: Tensor) -> Alias | None:
         alias = self.aliases.get(id(tensor)) if self.aliases else None
@@ -218,3 +247,8 @@ def region_of(tensor: Tensor) -> Region:
 def overlaps_itself(tensor: Tensor) -> bool:
     sizes = zip(tensor.shape, tensor.stride(), strict=True)
     return any(size > 1 and step == 0 for size, step in sizes)
+
+
+def may_overlap_itself(tensor: Tensor, alias: Alias | None) -> bool:
+    """Whether it is expanded, or was made as windows that may slide over each other."""
+    return 0 in tensor.stride() or (alias is not None and alias.op in _WINDOWS)

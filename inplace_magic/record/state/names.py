@@ -229,3 +229,18 @@ def holder_of(namespace: Namespace, found: Found) -> HolderKey:
     if found.owners:
         return id(found.owners[-1]), found.path.links[-1][1]
     return namespace.token, found.path.root
+
+
+def written_through(frame: Frame, op: str, memory: Memory) -> tuple[HolderKey, Found] | None:
+    """The name that the running statement writes a memory through, if its syntax shows one."""
+    statement = frame.statement
+    receivers = [path for path in statement.methods if path.links[-1][1] == op]
+    for path in (*statement.updates, *receivers, *statement.stores, *statement.methods):
+        namespace, found = find(frame, path)
+        if is_tensor(found.value) and memory_of(found.value) is memory:
+            if found.rest or path in statement.updates:
+                return holder_of(namespace, found), found
+    passed = [find(frame, path) for path in statement.arguments]
+    passed = [p for p in passed if is_tensor(p[1].value) and memory_of(p[1].value) is memory]
+    holders = {holder_of(*pair): pair[1] for pair in passed}
+    return next(iter(holders.items())) if len(holders) == 1 else None

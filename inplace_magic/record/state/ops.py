@@ -60,8 +60,10 @@ _OVERWRITES = _names("""
     log_normal_ geometric_ kaiming_uniform_ constant_
 """)
 
+_SELECTIVE = ("__setitem__", "masked_", "index_", "scatter_", "put_", "fill_diagonal_")
 
-def _argument(args: Args, kwargs: Kwargs, position: int, name: str, default: Any = None) -> Any:
+
+def argument_at(args: Args, kwargs: Kwargs, position: int, name: str, default: Any = None) -> Any:
     return args[position] if position < len(args) else kwargs.get(name, default)
 
 
@@ -77,8 +79,8 @@ def _statistics(flag: str) -> WriteRule:
 
     def rule(args: Args, kwargs: Kwargs) -> Iterable[Any]:
         if flag in kwargs:
-            pair = [_argument(args, kwargs, 1, "running_mean")]
-            pair.append(_argument(args, kwargs, 2, "running_var"))
+            pair = [argument_at(args, kwargs, 1, "running_mean")]
+            pair.append(argument_at(args, kwargs, 2, "running_var"))
             return pair if kwargs[flag] else ()
         return args[3:5] if len(args) > 5 and args[5] else ()
 
@@ -129,12 +131,14 @@ class Op:
     gets_grad: bool = field(init=False)
     may_write: bool = field(init=False)  # with no keyword, or else it changes an attribute
     reads_target: bool = field(init=False)  # what it writes depends on what was there
+    is_selective: bool = field(init=False)  # a mask or an index picks what it writes
     carries_values: bool = field(init=False)  # not if inputs give only a shape, or it detaches
 
     def __post_init__(self) -> None:
         self.is_uneventful, self.gets_grad = self.name in METADATA, self.name == "grad"
         self.may_write = bool(self.rule or self.is_composite or self.sets)
         self.reads_target = self.name not in _OVERWRITES
+        self.is_selective = self.name.startswith(_SELECTIVE) and self.rule is not None
         self.carries_values = not self.name.endswith(("_like", "_as", "_as_")) and not (
             self.name.startswith(("new_", "detach", "batch_norm", "instance_norm"))
         )
@@ -191,7 +195,7 @@ def substitute(value: Any, replacements: dict[int, Tensor]) -> Any:
 
 
 def _declared(arguments: list[tuple[int, str]]) -> WriteRule:
-    return lambda args, kwargs: [_argument(args, kwargs, *argument) for argument in arguments]
+    return lambda args, kwargs: [argument_at(args, kwargs, *argument) for argument in arguments]
 
 
 def _rebinding(args: Args, kwargs: Kwargs) -> Iterable[Any]:

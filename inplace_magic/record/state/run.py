@@ -26,7 +26,7 @@ from .events import Event, Events
 from .every_run import EveryRuns
 from .failures import Explanation, Failure
 from .holders import HolderSurveys
-from .memory import Memory
+from .memory import HolderKey, Memory
 from .names import Names
 from .thread import Thread
 from .trails import Trails
@@ -126,6 +126,12 @@ class Run:
         """All that holds a memory, or None if we could not tell. See NOTE [Holders]."""
         return self._surveys.of_write(self.frame.position(), memory, (0, 0, 0)).of_memory
 
+    def names_by_slot(self, memory: Memory) -> dict[HolderKey, str]:
+        """The best name of each variable, attribute and item that holds a memory just now."""
+        holders = self._surveys.of_now(self.frame.position(), memory) or []
+        holders.sort(key=lambda holder: bool(holder.place and holder.place.function))
+        return {holder.slot: holder.name for holder in reversed(holders)}
+
     @property
     def has_had_backward(self) -> bool:
         return self.round.has_backward_since(self.first_clock)
@@ -151,6 +157,10 @@ class Run:
     def add(self, key: object, evidence: Evidence) -> None:
         """`report`, for evidence that is already made."""
         self.report(key, lambda: evidence)
+
+    def withdraw(self, key: object) -> None:
+        """Take back a note that the run has since shown to be meant. No note is announced early."""
+        self.evidence.pop(key, None)
 
     def report_harm(
         self, key: object, harm: Callable[[], Harm], evidence: Callable[[Harm], Evidence]

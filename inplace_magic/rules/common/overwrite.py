@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...facts import Bypass, OlderGraph, Saved, Write
 from ...findings.evidence import Evidence, TrialTerms
 from ...findings.meant import Landing, Meant, aiming
-from ...model import Change, ChangeKind, Place
+from ...findings.wording import Wording
+from ...model import Change, ChangeKind, Mark, Place
 from ...record.state.calls import Backward
 from ...record.state.run import Run
 from ...record.state.saves import LiveNode, Save
 from ...rewrites.recorded import where_data_is_taken
 from ...source.document import Documents
-from ...source.edit import Check, Edit
+from ...source.edit import Check, Edit, read_as
 from .overwrite_edits import edits_for
+from .shared_write import SharedWrite
+from .shares import Shares
 
 _STEPS = ("round_", "sign_", "sgn_", "floor_", "ceil_", "trunc_", "fix_")
 
@@ -36,6 +39,8 @@ class Overwrite(Evidence):
     would_add_to_update: bool = field(default=False, kw_only=True)  # to a `.grad` that it used
     older: OlderGraph | None = field(default=None, kw_only=True)  # if the saving node has run
     updates: list[tuple[Place, list[Place]]] = field(default_factory=list, kw_only=True)
+    # The write also changed a tensor that was passed in, and that the caller then read.
+    for_caller: SharedWrite | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         self.write = self.writes[0] if self.writes else Write(None, None)
@@ -50,6 +55,7 @@ class Overwrite(Evidence):
             self.follows_backward and backward.call.accumulates and is_fed and has_grad
         )
         self.older = older_graph(save, backward)
+        self.for_caller = run.shared(Shares).callers_loss(self.write)
         if self.would_add_to_update and self.saved.place and self.write_places:
             self.updates = backward.updates
             self.updates.append((self.saved.place, self.write_places))
@@ -89,7 +95,23 @@ class Overwrite(Evidence):
         return any(write.op in _STEPS for write in self.writes)
 
     def edits(self, code: Documents) -> Iterator[Edit]:
-        return edits_for(self, code)
+        if (loss := self.for_caller) is None:
+            return edits_for(self, code)
+        shared, separate = list(edits_for(self, code)), read_as("separate", loss.edits(code))
+        if loss.kept is None:  # it writes the argument itself, so first keep the results
+            return iter(shared + separate)
+        seen = f"`{loss.name}` is still overwritten before the caller reads it."
+        return iter(separate + [replace(edit, leaves=seen) for edit in shared])
+
+    def callers_words(self, wording: Wording) -> tuple[list[Mark], str]:
+        """The row and the sentence on what the write does to the caller's tensor, if anything."""
+        if (loss := self.for_caller) is None or loss.read is None:
+            return [], ""
+        marks = []
+        if not (self.backward and self.backward.location == loss.read.location):
+            marks = wording.mark("read", loss.read, f"`{loss.name}` has the new values here")
+        line = wording.line(loss.read)
+        return marks, f" The write also changes the caller's `{loss.name}`, which {line} reads."
 
     def is_same_fault(self, other: Evidence) -> bool:
         if not isinstance(other, Overwrite):

@@ -1,4 +1,4 @@
-"""Finds the statements that put something else in the place of a trainable tensor."""
+"""Finds the statements that put something else in the place of a weight, or of a borrowed tensor."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from torch import Tensor
 from ...compat.errors import is_about_rejected_parameter
 from ...compat.tensors import base_of
 from ...findings.evidence import Evidence
-from ...model import TensorState
+from ...model import Location, TensorState
 from ...record.program.frames import Frame
-from ...record.program.paths import Path, grad_of
+from ...record.program.paths import Path, grad_of, is_tensor
 from ...record.program.position import Position
 from ...record.program.tracebacks import innermost_user_place
 from ...record.program.walk import tensors_under, weights_in
+from ...record.state.calls import Call
 from ...record.state.failures import Failure
 from ...record.state.memory import memory_of
 from ...record.state.names import best_name, find
 from ...record.state.run import Run
 from ...record.state.saves import live_node
 from ...record.state.snapshots import state_of
+from ...record.state.trails import Tag
 from ..rule import Rule
 from .rebinding import Identity, Rebinding, identity, is_weight
 from .symptom import Symptom
@@ -44,6 +46,26 @@ class _Before(NamedTuple):
     is_single: bool
     has_gradient: bool
     grad_enabled: bool
+    is_trained: bool
+
+
+class _StillRead(Tag):
+    """On the tensors that one line has left as they were, until another line reads one."""
+
+    def __init__(
+        self, run: Run, first: Rebinding, report: Callable[[Rebinding, Call], None]
+    ) -> None:
+        self._run = run
+        self._first = first
+        self._report = report
+
+    def on_read(self, call: Call) -> bool:
+        own = self._first.position.site.location
+        is_elsewhere = all(frame.site.location != own for frame in self._run.thread.stack)
+        if is_elsewhere and call.op.carries_values and call.op.reads_target:
+            self._run.trails.unfollow(self)
+            self._report(self._first, call)
+        return False
 
 
 class Assignments(Rule):
@@ -53,6 +75,7 @@ class Assignments(Rule):
         super().__init__(run)
         self.handlers: list[Handler] = []  # of the rules that wait for a consequence
         self._latest: Rebinding | None = None
+        self._awaited: dict[Location, _StillRead] = {}
         self._unchanged: _Before | None = None  # an assignment that may have raised
 
     def site_found(self, frame: Frame) -> None:
@@ -68,6 +91,9 @@ class Assignments(Rule):
         under = tensors_under(found.value, found.path, weights_in)
         is_looped = name.is_unread and not name.is_argument
         weights = [(p, t) for p, t in under if is_weight(t) or (is_looped and _is_detached(t))]
+        is_trained = bool(weights)
+        if name.is_unread and not weights and is_tensor(found.value):
+            weights = under
         if not weights:
             return
         is_single = weights[0][1] is found.value
@@ -85,6 +111,7 @@ class Assignments(Rule):
             is_single,
             is_single and grad_of(found.value) is not None,
             torch.is_grad_enabled(),
+            is_trained,
         )
         frame.at_end.append(partial(self._after, before))
 
@@ -102,9 +129,20 @@ class Assignments(Rule):
             return  # a line inside this call did it
         kept = {identity(tensor) for _, tensor in now}
         gone = {key: path for key, path in old.items() if key not in kept}
-        self._latest = rebinding = self._record(before, gone or old, new)
-        is_meant = before.is_single and (before.has_gradient or not name.is_argument)
-        if name.is_unread and is_meant and _is_fresh(new[0][1], clock):
+        rebinding = self._record(before, gone or old, new)
+        made = _made_at(new[0][1])
+        is_fresh = made is not None and made.clock >= clock
+        is_elsewhere = all(memory is not memory_of(new[0][1]) for _, memory in old)
+        is_lost = (
+            name.is_unread and before.is_single and (is_fresh or name.is_unused and is_elsewhere)
+        )
+        if not before.is_trained:
+            # A call of a module may only be there to warm it up, or to be timed.
+            if is_lost and not (made and is_fresh and made.site.modules != frame.site.modules):
+                self._await_read(rebinding)
+            return
+        self._latest = rebinding
+        if is_lost and (before.has_gradient or not name.is_argument):
             self._report_discarded(rebinding)
             return
         for handler in self.handlers:
@@ -133,13 +171,25 @@ class Assignments(Rule):
             before.grad_enabled,
         )
 
-    def _report_discarded(self, rebinding: Rebinding) -> None:
+    def _await_read(self, rebinding: Rebinding) -> None:
+        """Report a rebinding of any other tensor once the old one is seen to be used still."""
+        location, memory = rebinding.position.site.location, next(iter(rebinding.old))[1]
+        old, new = rebinding.states
+        if memory is None or memory.storage() is None or new is None or old.shape != new.shape:
+            return
+        if not self.run.count_again(("rebound", location)):
+            if location not in self._awaited:
+                self._awaited[location] = _StillRead(self.run, rebinding, self._report_discarded)
+            self.run.trails.follow(memory, self._awaited[location])
+
+    def _report_discarded(self, rebinding: Rebinding, read: Call | None = None) -> None:
         run, key = self.run, ("rebound", rebinding.position.site.location)
         if not run.count_again(key):
             memory = next(iter(rebinding.old))[1]
             holder = memory and best_name(run.names.candidates(memory, search=True), ())
             rebinding.holders = rebinding.holders or ((holder,) if holder else ())
-            run.report(key, lambda: rebinding.evidence(Symptom.DISCARDED))
+            noticed = read.position.place() if read else None
+            run.report(key, lambda: rebinding.evidence(Symptom.DISCARDED, noticed=noticed))
 
     def explain(self, failure: Failure) -> Iterator[Evidence]:
         error, before = failure.error, self._unchanged
@@ -158,10 +208,9 @@ def _is_detached(tensor: Tensor) -> bool:
     return alias is not None and alias.op == "detach" and alias.position.library is not None
 
 
-def _is_fresh(tensor: Tensor, since: int) -> bool:
-    """Whether this statement made its memory, so that a later write to it reaches nothing else."""
+def _made_at(tensor: Tensor) -> Position | None:
+    """Where its memory was made. If that is this statement, a later write reaches nothing else."""
     memory, node = memory_of(tensor), base_of(tensor).grad_fn
-    made = memory.origin[1] if memory and memory.origin else None
-    if made is None and node is not None and (live := live_node(node)):
-        made = live.position
-    return made is not None and made.clock >= since
+    if memory and memory.origin:
+        return memory.origin[1]
+    return live.position if node is not None and (live := live_node(node)) else None

@@ -170,7 +170,8 @@ def _in_place(
         # The old tensor keeps its gradient, and the next backward would add to it.
         if resets:
             lines += [f"{doc.code(target)}.grad = None" for target, _ in pairs]
-        found = list(doc.as_lines(statement, lines, no_grad=rebound.write.grad_enabled))
+        has_grad = any(state is None or state.requires_grad for state in (rebound.old, rebound.new))
+        found = list(doc.as_lines(statement, lines, rebound.write.grad_enabled and has_grad))
         if not (pairs and found):
             return
         changes += found

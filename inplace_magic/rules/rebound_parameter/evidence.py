@@ -8,7 +8,7 @@ from typing import Self
 
 from ...findings.evidence import Evidence
 from ...findings.wording import Card, Wording, capitalised, listed, quoted
-from ...model import Flag, Kind, Place, TensorState
+from ...model import Flag, Kind, Place, Severity, TensorState
 from ...source.document import Documents
 from ...source.edit import Check, Edit, on_purpose
 from .edits import edits_for
@@ -29,6 +29,13 @@ _WHY = {
     Symptom.REJECTED: f"{_ASSIGNING} A module takes only an `nn.Parameter` in a parameter's place.",
 }
 _IN_PLACE = "Update it in place, under `torch.no_grad()`."
+
+
+def _holder(rebound: ReboundParameter) -> str:
+    is_weight = rebound.old is not None and rebound.old.requires_grad
+    return quoted(
+        next(iter(rebound.holders), None), "the parameter" if is_weight else "the old one"
+    )
 
 
 def _values(state: TensorState) -> str:
@@ -92,7 +99,9 @@ def _headline(rebound: ReboundParameter, wording: Wording) -> str:
         )
     moved = f"{wording.writer(write)} made a new tensor instead of updating {name}"
     if rebound.symptom is Symptom.DISCARDED:
-        return f"{moved}, so {quoted(next(iter(rebound.holders), None), 'the parameter')} never changes."
+        if not rebound.is_update:
+            moved = f"{wording.writer(write)} only moved the name {name} to another tensor"
+        return f"{moved}, so {_holder(rebound)} never changes."
     if len(names) > 1:
         return f"{moved}, so {untrained} get no gradient any more."
     return f"{moved}, and the new one gets no gradient."
@@ -116,12 +125,21 @@ class ReboundParameter(Evidence):
     functions_run: frozenset[tuple[str, str]] = frozenset()  # each by its file and its name
 
     @property
+    def severity(self) -> Severity:
+        is_plain_tensor = self.symptom is Symptom.DISCARDED and self.noticed is not None
+        return Severity.NOTE if is_plain_tensor else super().severity
+
+    @property
     def counts_if_caught(self) -> bool:
         return self.symptom is Symptom.LEFT_OUT
 
     def edits(self, code: Documents) -> Iterator[Edit]:
         if (place := self.write.place) and (statement := code.doc(place).statement(place)):
-            yield from on_purpose(edits_for(code, place, statement, self), Check.FIRST_LOSS, "")
+            is_data = self.symptom is Symptom.DISCARDED and not (
+                self.old and self.old.requires_grad
+            )
+            check = Check.NOTHING if is_data else Check.FIRST_LOSS
+            yield from on_purpose(edits_for(code, place, statement, self), check, "")
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         write, symptom, new = self.write, self.symptom, self.new
@@ -130,7 +148,7 @@ class ReboundParameter(Evidence):
         why = _WHY[symptom].format(
             name=name,
             plain=write.name,
-            holder=quoted(next(iter(self.holders), None), "the parameter"),
+            holder=_holder(self),
             new="computed from the old one" if new and new.requires_grad else "a plain constant",
         )
         if write.place is None:
@@ -147,6 +165,8 @@ class ReboundParameter(Evidence):
         )
         if symptom is Symptom.LEFT_OUT and not self.raised:
             marks += wording.mark("stepped", self.noticed, "knows only the old one")
+        elif symptom is Symptom.DISCARDED:
+            marks += wording.mark("read", self.noticed, "still gets the old tensor")
         elif not is_rejected:
             role = "raised" if self.raised else "read"
             is_stale = symptom is Symptom.LEFT_OUT

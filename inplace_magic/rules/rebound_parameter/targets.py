@@ -43,6 +43,7 @@ class AssignedName(NamedTuple):
     only_modules: bool = False  # a tensor under this name is of no interest
     is_unread: bool = False  # a loop's variable or an argument, which nothing reads afterwards
     is_argument: bool = False
+    is_unused: bool = False  # nothing writes it afterwards either
     offset: int | None = None  # of the call that it is handed to, since a line may have several
 
     @property
@@ -82,8 +83,7 @@ class AssignedName(NamedTuple):
 
 
 def assigned_names(frame: Frame) -> Iterator[AssignedName]:
-    doc, statement = frame.code.table.doc, frame.statement
-    for part in simple_parts(statement):
+    for part in simple_parts(frame.statement):
         if not isinstance(part, ast.Assign | ast.AnnAssign) or part.value is None:
             continue
         for path in filter(None, map(path_of, targets_of(part))):
@@ -91,15 +91,27 @@ def assigned_names(frame: Frame) -> Iterator[AssignedName]:
                 access, key = path.links[-1]
                 if access is not Access.UNKNOWN and key not in ("grad", "data", "requires_grad"):
                     yield AssignedName(path, part)
-            elif not path_of(part.value):  # not a mere second name
-                binder = binder_of(doc, part, path.root)
-                after = binder and liveness(doc, part, path.root, within=binder, past_writes=True)
-                is_unread = after is Liveness.GONE
-                is_argument = binder is not None and not isinstance(binder, ast.For)
-                # A function's own name for a weight, as in `w = w * mask`, ends with the call.
-                is_passing = frame.code.is_function and not (statement.loop_depth or is_unread)
-                is_step = "grad" in statement.words and reads(statement, path)
-                yield AssignedName(path, part, is_passing and not is_step, is_unread, is_argument)
+            elif (name := _assigned_variable(frame, part, path)) is not None:
+                yield name
+
+
+def _assigned_variable(
+    frame: Frame, part: ast.Assign | ast.AnnAssign, path: Path
+) -> AssignedName | None:
+    doc, statement = frame.code.table.doc, frame.statement
+    binder = binder_of(doc, part, path.root)
+    is_unread, is_unused = (
+        binder is not None
+        and liveness(doc, part, path.root, within=binder, past_writes=past_writes) is Liveness.GONE
+        for past_writes in (True, False)
+    )
+    if part.value and path_of(part.value) and not is_unused:
+        return None  # a mere second name
+    is_argument = binder is not None and not isinstance(binder, ast.For)
+    # A function's own name for a weight, as in `w = w * mask`, ends with the call.
+    is_passing = frame.code.is_function and not (statement.loop_depth or is_unread)
+    is_step = "grad" in statement.words and reads(statement, path)
+    return AssignedName(path, part, is_passing and not is_step, is_unread, is_argument, is_unused)
 
 
 def names_handed_over(frame: Frame) -> Iterator[AssignedName]:

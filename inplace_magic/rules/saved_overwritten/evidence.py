@@ -79,6 +79,8 @@ class SavedOverwritten(Overwrite):
         marks = wording.saved_marks(saved) + wording.write_marks(
             self.writes, saved.name, [item.saved for item in alike]
         )
+        read, for_caller = self.callers_words(wording)
+        marks += read
         found = f"expects version {saved.version}, finds {self.version}"
         if self.outcome in (Staleness.RAISED, Staleness.NEEDED):
             marks += wording.mark("needed", self.backward, found)
@@ -92,7 +94,7 @@ class SavedOverwritten(Overwrite):
         return Card(
             headline=f"{wording.writer(write)} overwrote {target}.",
             marks=marks,
-            why=why,
+            why=why + for_caller,
             in_words=_in_words(self, write),
             saved=saved.place,
             count=sum(item.count for item in alike),

@@ -9,6 +9,7 @@ import torch
 
 from ....compat.landmarks import Landmark, LandmarkEntry, read_function_call
 from ....compat.modes import in_transform
+from ...state.events import Event
 from ...state.run import Run
 from ..calls import Calls
 from ..mode import WatchMode
@@ -33,6 +34,14 @@ def _nested(outer: Leave, inner: Leave | None) -> Leave:
         outer(result, error)
 
     return outer if inner is None else leave
+
+
+def _on_success(event: Event[...], *args: Any) -> Leave | None:
+    def leave(result: Any, error: BaseException | None) -> None:
+        if error is None:
+            event.emit(*args)
+
+    return leave if event else None
 
 
 class Regions:
@@ -66,6 +75,14 @@ class Regions:
                 # With `set_to_none` it writes nothing, and only a kept step shows what it drops.
                 if subject is True and not self._run.events.attribute_set:
                     return mode.suspend()
+            case Landmark.STATE_TAKEN:
+                return _on_success(self._run.events.state_taken, subject)
+            case Landmark.STATE_LOADED:
+                return _on_success(self._run.events.state_loaded, *subject)
+            case Landmark.MODULE_CONVERTED:
+                return _on_success(self._run.events.module_converted, subject)
+            case Landmark.LOADER_STARTED:
+                opaque.note_loader(subject)
             case Landmark.MODULE_INIT:
                 self.owners.note_built(subject)
             case Landmark.FUNCTION_APPLY | Landmark.FUNCTION_FORWARD:

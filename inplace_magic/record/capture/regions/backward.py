@@ -120,7 +120,7 @@ class Backwards:
                 save.ran = True
             for live in backward.wanted:
                 if live.memory is not None:
-                    live.memory.got_gradient = True
+                    live.memory.got_gradient = live.memory.is_weight = True
         else:
             self._run.explain(Failure(backward.error, backward=backward))
         self._run.events.backward_ends.emit(backward)

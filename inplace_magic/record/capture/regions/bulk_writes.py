@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -25,34 +24,45 @@ _FUSED_STEP = Op("step", bypass=Bypass.KERNEL)
 _BUFFER_SYNC = Op("broadcast", bypass=Bypass.BUFFER_SYNC)
 
 
-def _any_matters(values: Iterable[Any], run: Run) -> bool:
-    """Whether a write to any tensor among these values could be part of a finding."""
+def _needs_own_ops(tensors: list[Tensor], run: Run) -> bool:
+    """Whether a finding could depend on just which op reads or writes one of these."""
     has_tags = bool(run.trails)
-    for tensor in tensors_in(values):
+    for tensor in tensors:
         memory = memory_of(tensor)
-        if memory is None or memory.keepers or (has_tags and run.trails.tags_on(memory)):
+        if memory is None or (has_tags and run.trails.tags_on(memory)):
             return True
         if memory.saves is not None and may_be_saved(memory):
             return True
     return False
 
 
-def _parameters(step: StepCall, run: Run) -> list[Tensor]:
-    """Those that the step will write. None at all if its ops have to be followed one by one."""
+def _is_shared(tensor: Tensor) -> bool:
+    memory = memory_of(tensor)
+    return memory is not None and bool(memory.keepers or memory.protections)
+
+
+def _written_by(step: StepCall, run: Run) -> list[Tensor]:
+    """Its parameters, and any of their state that another holder has.
+
+    None at all if its ops have to be followed one by one.
+    """
     optimizer, cls = step.optimizer, type(step.optimizer)
     is_built_in = getattr(torch.optim, cls.__name__, None) is cls
     if not is_built_in or step.has_extras or optimizer.defaults.get("differentiable"):
         return []
-    found: list[Tensor] = []
-    others = []  # the step writes its state, and some options make it write the gradient too
+    parameters: list[Tensor] = []
+    grads: list[Tensor] = []  # some options make the step write these too
+    state: list[Tensor] = []
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if (grad := parameter.grad) is not None:
-                found.append(parameter)
-                others.append(grad)
-    for state in dict.values(optimizer.state):
-        others += state.values() if isinstance(state, dict) else (state,)
-    return [] if _any_matters(others, run) else found
+                parameters.append(parameter)
+                grads.append(grad)
+                if isinstance(own := dict.get(optimizer.state, parameter), dict):
+                    state += tensors_in(own.values())
+    if _needs_own_ops(grads + state, run) or any(map(_is_shared, grads)):
+        return []
+    return parameters + list(filter(_is_shared, state))
 
 
 class BulkWrites:
@@ -63,7 +73,7 @@ class BulkWrites:
 
     def enter_step(self, mode: WatchMode, step: StepCall) -> Leave | None:
         is_fused = any(group.get("fused") for group in step.optimizer.param_groups)
-        return self._enter(mode, _FUSED_STEP if is_fused else _STEP, _parameters(step, self._run))
+        return self._enter(mode, _FUSED_STEP if is_fused else _STEP, _written_by(step, self._run))
 
     def enter_buffer_sync(self, mode: WatchMode, model: torch.nn.Module) -> Leave | None:
         """Take DistributedDataParallel's broadcast as one write to the model's buffers."""

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from ....compat.landmarks import CompiledCall, is_loader_worker
+from ....compat.loaders import run_by_persistent_workers
 from ....compat.tensors import version_of
 from ...program.frames import Frame
-from ...program.paths import MISSING, Found, Path, module_attributes, resolve
+from ...program.paths import MISSING, Found, Path, ValueKind, module_attributes, resolve, value_kind
 from ...program.position import Position
 from ...program.user_code import is_library_function
 from ...program.walk import bound_values, tensors_under
@@ -75,11 +76,24 @@ class Opaque:
     def note_process(self, process: object) -> None:
         """Say that another process is not checked.
 
-        A DataLoader's workers are left out: no graph can come back from them.
+        A DataLoader's workers are left to `note_loader`: no graph can come back from them.
         """
         if not is_loader_worker(process):
             remedy = "Put `with inplace_magic.watch():` in the function that it runs."
             self._run.blind_spot("another process", self._run.frame.position(), remedy)
+
+    def note_loader(self, loader: Any) -> None:
+        """Say that persistent workers are not checked, if they run the user's code.
+
+        Other workers start each epoch from a fresh copy of the data set, so their writes are gone.
+        """
+        if any(
+            value_kind(part) is ValueKind.USER_OBJECT or _is_users_function(part)
+            for part in run_by_persistent_workers(loader)
+        ):
+            remedy = "Use `num_workers=0` to have your data set checked."
+            position = self._run.frame.position()
+            self._run.blind_spot("a DataLoader's persistent workers", position, remedy)
 
     def _enter(
         self, mode: WatchMode, what: str, remedy: str, op: Op, reachable: Iterable[Any] = ()
@@ -151,6 +165,13 @@ class Opaque:
             self._finish(Call(Op(op), None, (), {}, position, from_user=True), moved)
 
         frame.at_end.append(after)
+
+
+def _is_users_function(value: Any) -> bool:
+    function = value.func if type(value) is partial else value
+    if type(function) is types.MethodType:
+        function = function.__func__
+    return type(function) is types.FunctionType and not is_library_function(function)
 
 
 def _package_of(function: Any) -> str:
