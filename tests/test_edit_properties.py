@@ -108,6 +108,7 @@ FAULTS = {
     Kind.KEPT_HISTORY: [Fault(SUMMED)],
     Kind.STALE_CACHE: [Fault(CACHED)],
 }
+REPAIRABLE = [kind for kind in Kind if kind is not Kind.PROTECTED_WRITE]  # only the user knows
 # Lines that give `t` another holder, and the expression that reads it there.
 HOLDERS = [
     ("", "t"),
@@ -210,12 +211,12 @@ def check(kind, fault, holder, layout):
     return True
 
 
-@pytest.mark.parametrize("kind", Kind)
+@pytest.mark.parametrize("kind", REPAIRABLE)
 def test_with_no_other_holder_each_kind_gets_a_right_edit(kind):
     assert all(check(kind, fault, HOLDERS[0], LAYOUTS[0]) for fault in FAULTS[kind])
 
 
-ON_ONE_LINE = [(kind, fault) for kind in Kind for fault in FAULTS[kind] if fault.write]
+ON_ONE_LINE = [(kind, fault) for kind in REPAIRABLE for fault in FAULTS[kind] if fault.write]
 
 
 @settings(max_examples=EXAMPLES // 3)

@@ -77,7 +77,7 @@ def parts_copied(
                 form = Form.ARRAY if op in GIVE_ARRAYS else Form.TENSOR
         case _ if isinstance(value, REFERENCES) and ast.unparse(value) == source:
             form = form if form is Form.ARRAY else Form.TENSOR
-    if items is not None and form is not Form.TENSOR:
+    if items is not None:
         inner = Form.TENSOR if form in (Form.DICT, Form.LIST) else None
         return [change for item in items for change in parts_copied(doc, item, inner, op, source)]
     return copied(doc, value, form) if form else []

@@ -56,6 +56,23 @@ def test_another_part_of_the_tensor_stops_only_if_the_version_moves():
     assert [line for line, _ in stops(cell)] == [5]
 
 
+def test_a_protected_tensor_stops_each_line_once():
+    cell = """
+        import inplace_magic
+        t = torch.zeros(4)
+        with inplace_magic.protect(t[:2]):
+            for _ in range(2):
+                t[2:] += 1
+                t.data[0] = 1
+            array = t.numpy()
+            array += 1
+        t += 1
+    """
+    before, after = stops(cell)
+    assert before == (6, "Line 6 is about to write `Tensor`, which is protected.")
+    assert after[1].startswith("Line 8 has just written `Tensor`, which is protected.")
+
+
 def test_a_write_through_numpy_stops_just_after():
     ((_, sentence),) = stops(f"{X}y = x.exp()\narray = y.detach().numpy()\narray += 1\ndone = 1")
     assert sentence.startswith("Line 4 has just written `y`, which `exp` saved")

@@ -24,6 +24,7 @@ from ...record.state.run import Run
 from ...rewrites.own_copy import Form, parts_copied, statement_storing, values_kept
 from ...source.document import Document, Documents
 from ...source.edit import Edit
+from ...source.expressions import REFERENCES
 from ..common.share import Proof, Share
 from ..common.shared_write import SharedWrite
 from ..common.shares import Shares
@@ -67,16 +68,16 @@ class KeptName(SharedWrite):
 
     def _copied(self, doc: Document, place: Place) -> Iterator[Edit]:
         name, source = (self.kept_as, self.name) if self.kept_as else (self.name, self.write.name)
-        form = Form.NESTED if self.sharing_op == "load_state_dict" else self.form
-        changes = [
-            change
-            for value in values_kept(statement_storing(doc, place, name), name)
-            for change in parts_copied(doc, value, form, self.sharing_op, source)
-        ]
+        changes = []
+        for value in values_kept(statement_storing(doc, place, name), name):
+            form = Form.NESTED if self.sharing_op == "load_state_dict" else self.form
+            if self.kept_as and not isinstance(value, REFERENCES):
+                form = None  # that of its source says nothing of what is around it
+            changes += parts_copied(doc, value, form, self.sharing_op, source)
         yield doc.edit("Keep a real copy", *changes)
 
 
-class _Unread(NamedTuple):
+class _StaleSnapshot(NamedTuple):
     holder: HolderKey
     keeper: Keeper
     first_write: tuple[PastWrite, Memory]
@@ -95,7 +96,7 @@ class KeptNameRule(Rule):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._shares = run.shared(Shares)
-        self._unread: list[_Unread] = run.cross_cell.state_of(self, [])
+        self._unread: list[_StaleSnapshot] = run.cross_cell.state_of(self, [])
         for holder, keeper, first_write, regions in self._unread:
             memory = first_write[1]
             if memory.storage() is not None and (memory.keepers or {}).get(holder) is keeper:
@@ -116,7 +117,9 @@ class KeptNameRule(Rule):
             ):
                 keeper = (share.first_write[1].keepers or {}).get(holder)
                 if keeper is not None and keeper.scope is None:
-                    self._unread.append(_Unread(holder, keeper, share.first_write, share.regions))
+                    self._unread.append(
+                        _StaleSnapshot(holder, keeper, share.first_write, share.regions)
+                    )
 
     @only_if(KEPT)
     def after_write(self, call: Call, target: Target) -> None:
@@ -140,7 +143,7 @@ class KeptNameRule(Rule):
                 if keeper.object_id:
                     share.objects.add(keeper.object_id)
                 self._shares.put(share, call, target)
-            elif share is not None and keeper.object_id:
+            elif share is not None and keeper.object_id and not share.is_carried:
                 self._shares.note_own_write(share, call, target)
 
     def _watched(self, holder: HolderKey, keeper: Keeper) -> Share | None:

@@ -136,5 +136,6 @@ def _uses_both(part: ast.AST, paths: list[Path]) -> bool:
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
             if path_of(node.comparators[0]):
                 return False
-    own = list(map(path_of, nodes))
+    bound = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    own = [path_of(node) for node in nodes if node not in bound or isinstance(part, ast.AugAssign)]
     return sum(path in own for path in paths) > 1
