@@ -137,12 +137,19 @@ def array_is_owned(array: Any) -> bool:
     return _keeps(array, _data_pointer(array).value, 1)
 
 
+def is_plain_array(value: Any) -> bool:
+    """Whether it is a NumPy array that has numbers, and no Python objects."""
+    numpy = sys.modules.get("numpy")
+    return (
+        numpy is not None and issubclass(type(value), numpy.ndarray) and not value.dtype.hasobject
+    )
+
+
 def tensor_under(value: object) -> torch.Tensor | None:
     """The tensor that `.numpy()` made an array from. None for any other value."""
-    numpy = sys.modules.get("numpy")
-    if numpy is None or not issubclass(type(value), numpy.ndarray):
+    if not is_plain_array(value):
         return None
-    base = numpy.ndarray.base.__get__(root_array(value))
+    base = sys.modules["numpy"].ndarray.base.__get__(root_array(value))
     return base if issubclass(type(base), torch.Tensor) else None
 
 

@@ -10,7 +10,14 @@ from ..compat.op_table import GIVE_ARRAYS
 from ..model import Place
 from ..source.document import Document
 from ..source.edit import Replacement
-from ..source.expressions import REFERENCES, method_of, repeated_item, root_name, targets_of
+from ..source.expressions import (
+    REFERENCES,
+    method_of,
+    receivers,
+    repeated_item,
+    root_name,
+    targets_of,
+)
 
 
 class Form(Enum):
@@ -26,11 +33,16 @@ class Form(Enum):
 def statement_storing(doc: Document, place: Place, name: str) -> ast.stmt | None:
     """The statement on a line that puts a value in `name`, or else the one that was running."""
     root = name.partition(".")[0].partition("[")[0]
-    for statement in doc.statements_on(place):
-        parts = [statement.value] if isinstance(statement, ast.Expr) else targets_of(statement)
-        if root in map(root_name, parts):
-            return statement
-    return doc.statement(place)
+    parts = [
+        (statement, part)
+        for statement in doc.statements_on(place)
+        for part in (
+            [statement.value] if isinstance(statement, ast.Expr) else targets_of(statement)
+        )
+    ]
+    exact = (statement for statement, part in parts if name in map(ast.unparse, receivers(part)))
+    alike = (statement for statement, part in parts if root_name(part) == root)
+    return next(exact, None) or next(alike, None) or doc.statement(place)
 
 
 def values_kept(statement: ast.stmt | None, name: str) -> list[ast.expr]:
@@ -96,7 +108,9 @@ def one_for_each(doc: Document, statement: ast.stmt) -> Iterator[list[Replacemen
         if isinstance(node, ast.Call) and method_of(node):
             key = doc.unused_name("key")
             yield [doc.replace(node, f"{{{key}: {new} for {key} in {doc.code(node.args[0])}}}")]
-        elif isinstance(node, ast.BinOp):
+        elif not isinstance(node, ast.BinOp):
+            yield [doc.call_method(item)]
+        else:
             is_left = item in getattr(node.left, "elts", ())
             display, count = (node.left, node.right) if is_left else (node.right, node.left)
             loop = f"{new} for _ in range({doc.code(count)})"

@@ -25,9 +25,10 @@ from ..record.program.frames import Frame
 from ..record.program.position import Position
 from ..record.program.user_code import location_in
 from ..record.state.calls import Call, Target
-from ..record.state.checksums import are_equal
+from ..record.state.checksums import Checksum, are_equal
 from ..record.state.interests import PROTECTED, only_if
 from ..record.state.memory import memory_of
+from ..record.state.names import find
 from ..record.state.polling import COST_PER_TENSOR, Polling
 from ..record.state.protections import (
     Part,
@@ -44,6 +45,8 @@ from ..source.expressions import as_code
 from .rule import Rule
 
 MAX_SEARCHED = 64  # of the protected tensors, for one that an array lies on
+
+_ONLY_PLAIN = "only a dense tensor or array in ordinary memory is checked."
 
 
 @dataclass(eq=False)
@@ -63,7 +66,7 @@ class ProtectedWrite(Evidence):
         why, cure = _why_and_cure(write)
         is_own_name = as_code(write.name or "") == as_code(names[0])
         written = wording.write_marks([write], write.name if is_own_name else names[0])
-        if write.op is None:
+        if write.op in (None, "="):
             written = wording.mark("written", write.place, "its values differ after this line")
         return Card(
             f"{wording.writer(write)} wrote {listed(names)}, which "
@@ -79,6 +82,11 @@ def _why_and_cure(write: Write) -> tuple[str, str]:
         return (
             "Its values have changed, and no op showed it. Could not tell which line did that.",
             "Look at code that gets it as a NumPy array, or protect a smaller part of it.",
+        )
+    if write.op == "=":
+        return (
+            "The module now has another tensor in that place, with other values.",
+            "Do that to a `copy.deepcopy` of the module.",
         )
     owner = write.place.owner if write.place.in_library else None
     if owner and owner.is_optimizer:
@@ -111,30 +119,49 @@ class ProtectedWriteRule(Rule):
         self._last_clock = 0  # a statement counts once, however many tensors it writes
         for protection in list(in_force):
             protection.catch_up()
-            protection.drop_the_dead()
-        for protection in in_force:
             self.protection_begins(protection)
+            protection.drop_the_dead()
 
     def protection_begins(self, protection: Protection) -> None:
-        if protection.left_out:
-            names = listed(protection.left_out)
-            self.run.gap(
-                f"Could not protect {names}: sparse, wrapped or mapped memory is not checked."
-            )
-        self._take_in(protection.parts)
-        self.run.events.after_call.add(self._note_exposure)
+        if names := protection.left_out:
+            self.run.gap(f"Could not protect {listed(names)}: {_ONLY_PLAIN}")
+        self._take_in(part for part in protection.parts if part.is_alive)
+        if protection.parts:
+            self.run.events.after_call.add(self._note_exposure)
+        if protection.has_modules:
+            self.run.events.statement_ends.add(self._after_statement)
 
     def protection_ends(self, protection: Protection) -> None:
         self._polling.look(None)
+        self._find_replaced(None, None)
         self._compare([part for part in protection.parts if part not in self._polled], None)
         self._polled = {part: None for part in self._polled if part.protection is not protection}
         self._polling.set_cost(sum(map(_cost, self._polled)))
         if in_force == [protection]:
             self.run.events.after_call.discard(self._note_exposure)
+            self.run.events.statement_ends.discard(self._after_statement)
 
     def module_converted(self, module: Any) -> None:
         for protection in in_force:
-            self._take_in(protection.catch_up(module))
+            self._take_in(new for _, new in protection.catch_up(module))
+
+    def state_loaded(self, owner: Any, state: Any) -> None:
+        self._find_replaced(None, self.run.frame.position())  # as `assign=True` does
+
+    def _after_statement(self, frame: Frame) -> None:
+        for path in frame.statement.stores:
+            if path.links and (owners := find(frame, path)[1].owners):
+                self._find_replaced(owners[-1], frame.position())
+
+    def _find_replaced(self, module: Any, position: Position | None) -> None:
+        """Report the parameters and buffers in whose place a module now has other values."""
+        for protection in in_force:
+            pairs = protection.catch_up(module)
+            self._take_in(new for _, new in pairs if new.digest is None)
+            changed = [old for old, new in pairs if old and _differ(old.digest, new.digest)]
+            if changed:
+                place = position and position.place()
+                self._report(changed, position, partial(Write, place, "="))
 
     def _take_in(self, parts: Iterable[Part]) -> None:
         for part in parts:
@@ -207,6 +234,8 @@ class ProtectedWriteRule(Rule):
 
     def run_ends(self, error: BaseException | None) -> None:
         if may_wait_for_device():
+            if not self.run.is_on_paper:  # it takes the new tensors in, and would not tell again
+                self._find_replaced(None, None)
             self._compare([part for protection in in_force for part in protection.parts], None)
 
     def _report(
@@ -224,6 +253,10 @@ class ProtectedWriteRule(Rule):
                 known.names = known.names | dict.fromkeys(names)
             known.count += position is not None and position.clock != self._last_clock
         self._last_clock = position.clock if position else 0
+
+
+def _differ(one: Checksum | None, other: Checksum | None) -> bool:
+    return one is not None and other is not None and not are_equal(one, other)
 
 
 def _cost(part: Part) -> int:

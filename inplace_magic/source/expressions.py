@@ -140,7 +140,7 @@ def targets_of(node: ast.AST) -> list[ast.expr]:
 
 
 def repeated_item(node: ast.AST) -> ast.expr | None:
-    """The one value that fills a whole container: `t` in `[t] * n` and `dict.fromkeys(keys, t)`."""
+    """The one value that fills a whole container: `t` in `[t] * n` or `{k: t for k in keys}`."""
     match node:
         case ast.BinOp(ast.List([item]) | ast.Tuple([item]), ast.Mult()):
             return item
@@ -148,6 +148,9 @@ def repeated_item(node: ast.AST) -> ast.expr | None:
             return item
         case ast.Call(ast.Attribute(attr="fromkeys"), [_, item]):
             return item
+        case ast.ListComp(item, loops) | ast.DictComp(_, item, loops) if is_reference(item):
+            if not any(binds(loop.target, root_name(item) or "") for loop in loops):
+                return item
     return None
 
 
@@ -160,10 +163,6 @@ def kept_parts(value: ast.expr) -> Iterator[ast.expr]:
         case ast.Call(ast.Name("dict"), [], keywords):
             for keyword in keywords:
                 yield from kept_parts(keyword.value)
-        case ast.ListComp(item, loops) | ast.DictComp(_, item, loops):
-            for part in kept_parts(item):
-                if not any(binds(loop.target, root_name(part) or "") for loop in loops):
-                    yield part
         case _:
             repeated = repeated_item(value)
             yield from kept_parts(repeated) if repeated else [value]

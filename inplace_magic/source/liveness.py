@@ -119,7 +119,8 @@ def only_serves_updates(doc: Document, node: ast.AST, name: str) -> bool:
         value = getattr(statement, "value", None)
         is_update = isinstance(statement, ast.AugAssign) or bool(in_place_method(value))
         is_update = is_update or any(isinstance(t, ast.Subscript) for t in targets_of(statement))
-        if statement.lineno > line and not (is_update or isinstance(statement, ast.Return)):
+        is_returned = isinstance(statement, ast.Return) and isinstance(value, ast.Name | ast.Tuple)
+        if statement.lineno > line and not (is_update or is_returned):
             return False
     return True
 

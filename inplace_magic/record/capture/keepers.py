@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ...compat.modes import hidden_from_modes
+from ...compat.storages import tensor_under
 from ..program.frames import Frame, Namespace
 from ..program.paths import (
     PLAIN_TYPES,
@@ -148,17 +149,11 @@ class Keepers:
         namespace, found = find(frame, path)
         if (holder := _holder_at(frame, path, namespace, found)) is None:
             return
-        if is_tensor(found.value):
-            taken = [each for each in taken if each.memory is memory_of(found.value)]
+        if holder[1] is not ANY_KEY:
+            taken = _among(taken, found.value)
         if found.rest == (_DATA,):  # a parameter, which now lies where another does
             taken = [e._replace(object_id=id(found.value)) for e in taken if e.memory.is_weight]
-        position = frame.position()
-        is_tied = type(found.value) is Parameter and ValueKind.MODULE in map(
-            value_kind, found.owners[-1:]
-        )
-        is_built = (
-            is_tied or frame.code.code.co_name == "__init__" or "register_buffer" in path.words
-        )
+        position, is_built = frame.position(), _is_part_of_building(frame, path, found)
         scope = None if holder[1] is ANY_KEY else _own_scope(namespace, found.path)
         container = found.value if holder[1] is ANY_KEY else next(reversed(found.owners), None)
         last = {each.memory: each for each in taken}
@@ -182,6 +177,27 @@ class Keepers:
                 _keep_source(memory, keeper, *source)
 
 
+def _among(taken: list[_Taken], value: Any) -> list[_Taken]:
+    """Those that a value holds."""
+    if is_tensor(value):
+        return [each for each in taken if each.memory is memory_of(value)]
+    parts = [part for _, part, _ in walk(value, max_visits=MAX_PENDING)]
+    held = {memory_of(tensor) for part in parts if (tensor := _as_tensor(part)) is not None}
+    return [each for each in taken if each.memory in held]
+
+
+def _as_tensor(value: Any) -> Tensor | None:
+    return value if is_tensor(value) else tensor_under(value)
+
+
+def _is_part_of_building(frame: Frame, path: Path, found: Found) -> bool:
+    """Whether an object is being given its parts, where a plain assignment is meant to share."""
+    if frame.code.code.co_name == "__init__" or "register_buffer" in path.words:
+        return True
+    owners = map(value_kind, found.owners[-1:])
+    return type(found.value) is Parameter and ValueKind.MODULE in owners
+
+
 def _holder_at(frame: Frame, path: Path, namespace: Namespace, found: Found) -> HolderKey | None:
     """The variable, attribute, item or container that a statement has put a value in."""
     statement, kind = frame.statement, value_kind(found.value)
@@ -190,6 +206,8 @@ def _holder_at(frame: Frame, path: Path, namespace: Namespace, found: Found) -> 
         return (id(found.value), ANY_KEY) if is_added_to else None
     if found.rest == (_DATA,) and kind is ValueKind.TENSOR:
         return id(found.value), "data"
+    if len(found.rest) == 1 and found.rest[0][0] is Access.UNKNOWN and kind is ValueKind.DICT:
+        return id(found.value), ANY_KEY  # under a key that is no plain name, such as a parameter
     if found.rest or kind in (ValueKind.MODULE, ValueKind.ATOM):
         return None
     if not path.links and any(other.root == path.root for other in statement.loads):
@@ -202,13 +220,10 @@ def _is_collected(memory: Memory, container: Any, position: Position) -> bool:
     for holder, keeper in (memory.keepers or {}).items() if is_container(container) else ():
         is_own = keeper.position is not None and keeper.position.site is position.site
         if holder[0] == id(container) and is_own and not keeper.is_source:
-            parts = (value for _, value, _ in walk(container, parts=items, max_depth=3))
-            return keeper.is_collected or sum(_lies_on(memory, part) for part in parts) > 1
+            parts = (_as_tensor(part) for _, part, _ in walk(container, parts=items, max_depth=3))
+            tensors = (part for part in parts if part is not None)
+            return keeper.is_collected or sum(memory_of(t) is memory for t in tensors) > 1
     return False
-
-
-def _lies_on(memory: Memory, value: Any) -> bool:
-    return memory_of(value) is memory if is_tensor(value) else memory.holds_array(value)
 
 
 def _source_of(frame: Frame, memory: Memory) -> tuple[Namespace, Path, HolderKey] | None:

@@ -6,6 +6,8 @@ Call these under `unobserved()`.
 from __future__ import annotations
 
 import ctypes
+import sys
+from typing import Any
 
 import torch
 import xxhash
@@ -32,6 +34,11 @@ def checksum(tensor: Tensor) -> Checksum:
         if part.data_ptr():
             digest.update((ctypes.c_char * part.nbytes).from_address(part.data_ptr()))
     return digest.digest()
+
+
+def array_checksum(array: Any) -> Checksum:
+    """A digest of a NumPy array that the program has just written, so that it is safe to read."""
+    return xxhash.xxh3_64_digest(sys.modules["numpy"].ndarray.tobytes(array))
 
 
 def mixed_sum(tensor: Tensor) -> Tensor:

@@ -7,15 +7,15 @@ import math
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...compat.modes import unobserved
-from ...compat.storages import array_is_owned, root_array, tensor_under
+from ...compat.storages import array_is_owned, is_plain_array, root_array, tensor_under
 from ...model import Region
-from ..program.paths import Path, ValueKind
+from ..program.paths import Path, ValueKind, is_tensor
 from ..program.walk import contents, state_in, walk
 from .calls import Call, Target
 from .checksums import Checksum, checksum
@@ -102,6 +102,12 @@ class ProtectedArray:
 Part = Protected | ProtectedArray
 
 
+class _Module(NamedTuple):
+    path: Path
+    reference: weakref.ref[Any]
+    parts: dict[str, Protected]  # of its own parameters and buffers
+
+
 class Protection:
     """One call of `protect()`."""
 
@@ -109,7 +115,7 @@ class Protection:
         self.filename, self.lineno = filename, lineno
         self.parts: list[Part] = []
         self.left_out: list[str] = []  # the tensors that have no plain memory, such as sparse ones
-        self._modules: list[tuple[Path, weakref.ref[Any]]] = []
+        self._modules: dict[int, _Module] = {}  # by id
         for spelling, items in arguments:
             found = [self._take_in(Path(name, ()), value) for name, value in items]
             if not any(found):
@@ -119,8 +125,8 @@ class Protection:
         seen: set[int] = set()
         for path, item, kind in walk(value, root, contents, sys.maxsize, sys.maxsize):
             if kind is ValueKind.MODULE:
-                self._modules.append((path, weakref.ref(item)))
-            elif (kind is ValueKind.TENSOR or _is_numeric_array(item)) and id(item) not in seen:
+                self._modules[id(item)] = _Module(path, weakref.ref(item), {})
+            elif (kind is ValueKind.TENSOR or is_plain_array(item)) and id(item) not in seen:
                 seen.add(id(item))
                 if part := self._part_for(str(path), item):
                     self.parts.append(part)
@@ -147,6 +153,7 @@ class Protection:
             for part in self.parts:
                 if isinstance(part, Protected):
                     part.attach()
+            self.catch_up()
 
     def end(self) -> None:
         if self in in_force:
@@ -155,28 +162,42 @@ class Protection:
                 if isinstance(part, Protected):
                     part.detach()
 
-    def catch_up(self, only: Any = None) -> list[Protected]:
-        """Take in the parameters and buffers that its modules have got since, as from `.to()`."""
-        added = []
-        for path, reference in self._modules:
-            if (module := reference()) is None or not (only is None or only is module):
-                continue
-            for inner, tensor, kind in walk(module, path, state_in, max_depth=len(path.links) + 1):
-                if kind is ValueKind.TENSOR and not self._has(tensor):
-                    if isinstance(part := self._part_for(str(inner), tensor), Protected):
-                        part.attach()
-                        added.append(part)
-        self.parts += added
-        return added
+    def catch_up(self, only: Any = None) -> list[tuple[Protected | None, Protected]]:
+        """Take in the parameters and buffers that its modules, or one of them, have got since.
 
-    def _has(self, tensor: Tensor) -> bool:
+        Returns each, after the one that was in its place.
+        """
+        found = []
+        modules = self._modules.values() if only is None else [self._modules.get(id(only))]
+        for path, reference, parts in filter(None, modules):
+            if (module := reference()) is None:
+                continue
+            for link, tensor in state_in(module, ValueKind.MODULE):
+                if is_tensor(tensor) and (part := self._part_on(str(path.then(link)), tensor)):
+                    if parts.get(link[1]) is not part:
+                        found.append((parts.get(link[1]), part))
+                        parts[link[1]] = part
+        return found
+
+    def _part_on(self, name: str, tensor: Tensor) -> Protected | None:
+        """Its part for a tensor's elements, made now if it has none."""
         memory = memory_of(tensor)
-        parts = memory.protections or () if memory else ()
-        return any(p.protection is self and p.region == region_of(tensor) for p in parts)
+        for part in memory.protections or () if memory else ():
+            if part.protection is self and part.region == region_of(tensor):
+                return part
+        if not isinstance(part := self._part_for(name, tensor), Protected):
+            return None
+        self.parts.append(part)
+        part.attach()
+        return part
+
+    @property
+    def has_modules(self) -> bool:
+        return any(module.reference() is not None for module in self._modules.values())
 
     def drop_the_dead(self) -> None:
         self.parts = [part for part in self.parts if part.is_alive]
-        if not (self.parts or any(reference() is not None for _, reference in self._modules)):
+        if not (self.parts or self.has_modules):
             self.end()
 
 
@@ -213,13 +234,6 @@ def _in_bytes(region: Region) -> Region:
     size = region.itemsize
     strides = (step * size for step in region.stride)
     return Region(region.offset * size, (*region.shape, size), (*strides, 1), 1)
-
-
-def _is_numeric_array(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")
-    return (
-        numpy is not None and issubclass(type(value), numpy.ndarray) and not value.dtype.hasobject
-    )
 
 
 def _layout(array: Any) -> tuple[int, Region]:

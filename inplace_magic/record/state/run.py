@@ -51,6 +51,7 @@ class Run:
         self.threads: list[Thread] = []
         self.thread = Thread()  # the one whose event is being handled
         self.is_active = False
+        self.is_on_paper = False
         self.has_users_functions = False  # a custom Function with a backward of the user's has run
         self.first_clock = next_clock()
         self.round = cross_cell.round
@@ -98,11 +99,12 @@ class Run:
         real = self.recording, self.evidence, self.events.evidence_found
         self.recording = replace(real[0], gaps=[*real[0].gaps], faults=[*real[0].faults])
         self.evidence = {key: copy.copy(item) for key, item in self.evidence.items()}
-        self.events.evidence_found = Event()
+        self.events.evidence_found, self.is_on_paper = Event(), True
         try:
             yield self.recording
         finally:
             self.recording, self.evidence, self.events.evidence_found = real
+            self.is_on_paper = False
 
     def release(self) -> None:
         """Let go of all handlers and variables.
@@ -159,7 +161,7 @@ class Run:
         self.report(key, lambda: evidence)
 
     def withdraw(self, key: object) -> None:
-        """Take back a note that the run has since shown to be meant. No note is announced early."""
+        """Take back a finding on what the run has since shown to be meant."""
         self.evidence.pop(key, None)
 
     def report_harm(

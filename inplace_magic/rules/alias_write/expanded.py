@@ -42,15 +42,16 @@ class RepeatedPart(SharedWrite):
 
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         wording.about(self.shared, self.write.place, self.read)
-        name, op = quoted(self.name), op_name(self.sharing_op or "expand")
+        name, op = quoted(self.name), op_name(self.sharing_op or "")
+        repeats = f"{op} repeats" if self.sharing_op else "An expanded tensor repeats"
         counts = f"aims at {self.aimed_at:,} and reaches {self.reached:,} of its elements"
         return Card(
             f"{wording.writer(self.write)} wrote one part of {name}, and so changed its other parts.",
             wording.mark("shared", self.shared, f"{op} made no copy")
             + wording.mark("written", self.write.place, counts, node=self.write.node)
             + wording.mark("read", self.read, "sees the new values in each part"),
-            f"{op} repeats the same memory, so several elements have one address.",
-            f"Give {name} its own memory, with `.clone()` after {op}.",
+            f"{repeats} the same memory, so several elements have one address.",
+            f"Give {name} its own memory, with `.clone()`, before it is written.",
         )
 
     def edits(self, code: Documents) -> Iterator[Edit]:

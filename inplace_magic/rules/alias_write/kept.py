@@ -18,7 +18,15 @@ from ...model import Kind, Place, Region
 from ...record.program.paths import is_tensor
 from ...record.state.calls import Call, Target
 from ...record.state.interests import KEPT, only_if
-from ...record.state.memory import ANY_KEY, HolderKey, Keeper, Memory, PastWrite, memory_of
+from ...record.state.memory import (
+    ANY_KEY,
+    HolderKey,
+    Keeper,
+    Memory,
+    PastWrite,
+    memory_of,
+    region_of,
+)
 from ...record.state.names import best_name, find, holder_of, mentions, written_through
 from ...record.state.run import Run
 from ...rewrites.own_copy import Form, parts_copied, statement_storing, values_kept
@@ -126,7 +134,7 @@ class KeptNameRule(Rule):
         memory = target.memory
         if memory is None or not memory.keepers or call.op.sets or self.run.thread.function_depth:
             return
-        in_use = None
+        in_use, changes_nothing = None, _is_onto_itself(call, memory)
         for holder, keeper in list(memory.keepers.items()):
             if keeper.is_gone:
                 del memory.keepers[holder]
@@ -134,10 +142,13 @@ class KeptNameRule(Rule):
             if keeper.is_tie:
                 continue
             share = self._watched(holder, keeper)
-            if share is not None and share.is_live and memory in share.regions:
+            is_idle = share is not None and (share.is_live or share.proof is Proof.GIVER)
+            if share is not None and is_idle and memory in share.regions:
                 continue
             in_use = in_use or self._in_use(call, memory)
             if not _is_written_through(holder, keeper, target, in_use):
+                if changes_nothing:
+                    continue
                 share = share or self._share_of(holder, keeper, memory)
                 share.is_collected |= keeper.is_collected
                 if keeper.object_id:
@@ -148,7 +159,7 @@ class KeptNameRule(Rule):
 
     def _watched(self, holder: HolderKey, keeper: Keeper) -> Share | None:
         share = self._shares.by_holder.get(holder)
-        if share is None or share.proof in (Proof.PASSED, Proof.STATE):
+        if share is None or share.proof in (Proof.PASSED, Proof.STATE, Proof.GIVER):
             return share
         # What was appended to a container earlier is in there still.
         return share if holder[1] is ANY_KEY or share.position is keeper.position else None
@@ -190,6 +201,13 @@ class KeptNameRule(Rule):
             name = best_name(self.run.names.on(memory), (keeper.object_id,)) or name
         shared = keeper.position and keeper.position.place()
         return KeptName(write, name, shared, keeper.op, kept_as)
+
+
+def _is_onto_itself(call: Call, memory: Memory) -> bool:
+    """Whether it copies a tensor onto the very same elements."""
+    if call.op.name != "copy_" or len(call.inputs) != 2 or memory_of(call.inputs[1]) is not memory:
+        return False
+    return region_of(call.inputs[0]) == region_of(call.inputs[1])
 
 
 def _kept_objects(holder: HolderKey, memories: Iterable[Memory]) -> set[int]:

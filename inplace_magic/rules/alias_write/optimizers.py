@@ -59,6 +59,12 @@ class SharedOptimizerStateRule(Rule):
                 if not claim.is_parameter:
                     claim.loaded, claim.spoilt_by = self.run.frame.position(), None
 
+    def state_taken(self, optimizer: Any) -> None:
+        for memory, own in _claims_of(optimizer):
+            if own.spoilt_by is not None and not own.is_parameter:
+                self._report(memory, own, *own.spoilt_by, self.run.frame.position())
+                return
+
     def optimizer_stepped(self, optimizer: Any) -> None:
         if self._last is not None and self._last() is optimizer:
             return
@@ -82,7 +88,7 @@ class SharedOptimizerStateRule(Rule):
         if self.run.count_again(key):
             return
         self.run.names.scan_open_frames(again=True)
-        name, other_name = self._name(own, "an optimizer"), self._name(other, "another optimizer")
+        name, other_name = self._name(own, _stepper(read)), self._name(other, _stepper(written))
         lines = tuple((load.place(), "") for load in sorted(loads, key=lambda load: load.clock))
         if own.is_parameter:
             lines = sharing_lines(memory, [(own.slot, "data"), (other.slot, "data")])
@@ -103,6 +109,12 @@ class SharedOptimizerStateRule(Rule):
         optimizer = claim.optimizer()
         name = optimizer is not None and self.run.names.name_of_object(optimizer)
         return str(name[1]) if name else otherwise
+
+
+def _stepper(position: Position) -> str:
+    """What a line calls the optimizer that it steps."""
+    steps = (path for path in position.site.statement.methods if path.links[-1][1] == "step")
+    return next((str(path._replace(links=path.links[:-1])) for path in steps), "Optimizer")
 
 
 def _claims_of(optimizer: Any, only_stepped: bool = False) -> list[tuple[Memory, _Claim]]:

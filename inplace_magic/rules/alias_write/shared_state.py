@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -14,8 +13,9 @@ from ...record.state.memory import ANY_KEY, HolderKey, Memory
 from ...rewrites.own_copy import Form, copied, one_for_each, statement_storing, values_kept
 from ...source.document import Document, Documents
 from ...source.edit import Check, Edit, Replacement, on_purpose
-from ...source.expressions import REFERENCES, kept_parts, repeated_item
+from ...source.expressions import REFERENCES, kept_parts
 from ..common.shared_write import SharedWrite
+from .members import made_at, spreads_one_value
 
 Sharing = tuple[Place, str]  # a line that gave an owner the memory, and its name for that owner
 
@@ -57,7 +57,7 @@ class SharedState(SharedWrite):
         if self.shared is None:
             why += " Could not tell which line made them share it. If another cell did, watch that."
         how = f"{op_name(self.sharing_op)} made no copy" if self.sharing_op else "makes no copy"
-        cure = "`copy.deepcopy(...)`" if self.form is Form.NESTED else "`.clone()`"
+        cure = "`copy.deepcopy(...)`" if self.are_optimizers else "`.clone()`"
         return Card(
             headline,
             wording.mark("shared", self.shared, how) + self._write_and_read(wording),
@@ -110,14 +110,8 @@ def sharing_lines(memory: Memory, holders: Sequence[HolderKey]) -> tuple[Sharing
         if keeper.position is not None and not keeper.is_source and holder[0] in owners:
             if holder in holders or holder[1] is ANY_KEY or keeper.path.links:
                 found.append((keeper.position, str(keeper.path)))
-    if not found and memory.origin is not None and spreads_one_value(memory.origin[1]):
-        found.append((memory.origin[1], ""))
+    if not found:
+        kept = (keeper.position for keeper in (memory.keepers or {}).values())
+        found = [(p, "") for p in (made_at(memory), *kept) if p and spreads_one_value(p)][-1:]
     found.sort(key=lambda pair: pair[0].clock)
     return tuple((position.place(), name) for position, name in found)
-
-
-def spreads_one_value(position: Position) -> bool:
-    """Whether a statement is like `a = b = value`, or has a container that repeats one item."""
-    nodes = position.site.statement.nodes
-    is_chained = any(len(getattr(node, "targets", ())) > 1 for node in nodes)
-    return is_chained or any(repeated_item(part) for node in nodes for part in ast.walk(node))

@@ -12,6 +12,7 @@ from ...record.program.frames import Frame
 from ...record.program.paths import Access, Found, Path, is_tensor
 from ...record.program.statements import Statement, header_of, path_of
 from ...record.state.calls import SPELLINGS, Call, Target
+from ...record.state.elements import Elements
 from ...record.state.memory import memory_of, region_of
 from ...record.state.names import find, holder_of, mentions
 from ...record.state.ops import METADATA
@@ -63,7 +64,8 @@ class UseOfShare(Tag):
         if own:
             self.read_at = call.position.clock
             self._shapes.update(tensor.shape for tensor in own)
-            self._tell(self._share, self._use(call, own, shared))
+            if seen := self._use(call, own, shared):
+                self._tell(self._share, seen)
         elif self._calls > MAX_CALLS:
             self._tell(self._share, Seen.NO_MORE)
         elif self.read_at == call.position.clock and any(map(self._outlasts, call.targets)):
@@ -73,12 +75,15 @@ class UseOfShare(Tag):
     def _only_views(self, call: Call) -> bool:
         return all(memory_of(output) in self._share.regions for output in call.outputs)
 
-    def _use(self, call: Call, own: list[Tensor], shared: list[Tensor]) -> Seen:
+    def _use(self, call: Call, own: list[Tensor], shared: list[Tensor]) -> Seen | None:
         written = [target for target in call.targets if target.tensor is own[0]]
         is_replaced = len(shared) == 1 and written and not call.reads(written[0])
+        if self._share.proof is Proof.GIVER:  # the owners' ops are on the same object
+            named = self._run.names.mentioned(self._run.frame)
+            is_own = any(each.path == self._share.path for each in named)
+            return Seen.READ if is_own else Seen.NO_MORE
         if self._share.proof is Proof.STATE:
-            self._share.read_at = call.position
-            return Seen.REPLACED if is_replaced else Seen.READ
+            return self._use_as_state(call, own[0], bool(is_replaced))
         for other in shared:
             is_other = id(other) not in self._objects or (call.op.name in _COMPARING and own[1:])
             if is_other and any(_is_same(tensor, other) for tensor in own):
@@ -89,6 +94,20 @@ class UseOfShare(Tag):
             return Seen.REPLACED
         if any(self._outlasts(target) and call.reads(target) for target in call.targets):
             return Seen.BLENDED
+        return Seen.READ
+
+    def _use_as_state(self, call: Call, tensor: Tensor, is_refilled: bool) -> Seen | None:
+        """Whether an op reads elements that the other owner was the last to write."""
+        share, region = self._share, region_of(tensor)
+        if is_refilled:
+            share.refilled.append(call.written_region(tensor))
+            return Seen.REPLACED if share.refilled[-1] == region and tensor._base is None else None
+        stale = share.regions.get(memory_of(tensor), ())  # type: ignore[arg-type]
+        if not any(Elements(written).reach(region) for written in stale):
+            return None
+        if sum(Elements(own).count_in(region) for own in share.refilled) >= tensor.numel():
+            return None
+        share.read_at = call.position
         return Seen.READ
 
     def _outlasts(self, target: Target) -> bool:

@@ -22,6 +22,9 @@ class Proof(Enum):
     KEPT = auto()  # in a way that can be taken for a copy
     PASSED = auto()  # to a function that wrote it
     STATE = auto()  # both have written it
+    GIVER = (
+        auto()
+    )  # it is the variable that gave it to those two. A use of it shows they share on purpose
 
 
 @dataclass(eq=False, slots=True)
@@ -33,7 +36,7 @@ class Share:
     position: Position | None  # where it came to share
     op: str | None
     proof: Proof
-    describe: Callable[[Write], SharedWrite]
+    describe: Callable[[Write], SharedWrite] | None
     may_be_live: bool = False  # reading it round after round would show it to be a reference
     is_collected: bool = False
     is_carried: bool = False  # from an earlier cell, so unwatched code may have kept it anew
@@ -44,6 +47,7 @@ class Share:
     first_write: tuple[PastWrite, Memory] | None = None
     write: Write | None = None
     regions: dict[Memory, set[Region]] = field(default_factory=dict)
+    refilled: list[Region] = field(default_factory=list)  # by its own owner, since the last write
     rewrites: int = 0  # the writes to a memory that had been written already
 
     reads: dict[Location, int] = field(default_factory=dict)  # with `rewrites` at the last one

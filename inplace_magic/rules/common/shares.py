@@ -12,7 +12,8 @@ So a write puts each other holder under watch, until it is bound anew. The signs
   another tensor, as a moving average does.
 - One statement or op treats the two as two: it compares them, mixes them, or loads one into the other.
 - One line has collected it several times.
-- Both owners write it, each as its own state.
+- Both owners write it, each as its own state. That is taken back if the variable that gave it to
+  them goes on to use it, since the program then knows it as one tensor.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from ...record.program.paths import (
     MISSING,
     Access,
     Found,
+    Path,
     ValueKind,
     children,
     is_array,
@@ -67,8 +69,9 @@ class Shares:
         self._words: set[object] = set()  # a statement with none of these reads no watched name
         self._described: Counter[Site] = Counter()
         self._notes: dict[object, set[Memory]] = {}  # by key
-        self._settled: set[Memory] = set()  # have a warning, which says all that a note would
-        self._superseded: set[object] = set()  # the keys of those notes
+        self._settled: set[Memory] = set()
+        self._warnings: dict[Memory, object] = {}  # the key of each one's
+        self._superseded: set[object] = set()  # the keys of the notes on settled memories
         self._readings: dict[Share, UseOfShare] = {}
         run.events.state_loaded.add(self._on_state_loaded)
 
@@ -88,6 +91,7 @@ class Shares:
             if self._described[call.position.site] <= MAX_DESCRIBED:
                 share.write = self._run.describe.write(call, target, search=False)
         share.rewrites += memory in share.regions
+        share.refilled.clear()
         regions = share.regions.setdefault(memory, set())
         if len(regions) < MAX_REGIONS:
             regions.add(call.written_region(target.tensor))
@@ -101,6 +105,11 @@ class Shares:
             self._words.update(share.path.words)
             self._run.events.statement_begins.add(self._on_statement)
 
+    def watch_giver(self, holder: HolderKey, path: Path, memory: Memory, region: Region) -> None:
+        share = Share(holder, path, None, None, Proof.GIVER, None)
+        share.regions[memory] = {region}
+        self.watch(share)
+
     def forget(self, holder: HolderKey) -> None:
         if (share := self.by_holder.pop(holder, None)) is not None:
             self._stop_reading(share)
@@ -112,7 +121,7 @@ class Shares:
             self._start_reading(share, objects, call.position).on_read(call)
 
     def evidence_of(self, share: Share) -> SharedWrite:
-        assert share.first_write is not None
+        assert share.first_write is not None and share.describe is not None
         evidence = share.describe(share.write or self._run.describe.past_write(*share.first_write))
         evidence.read, evidence.form = _place_of(share.read_at), evidence.form or share.form
         return evidence
@@ -134,7 +143,7 @@ class Shares:
             return
         frame.at_end.append(self._forget_stored)
         if statement.is_loop and frame.turns[statement.loop_depth - 1] > 1:
-            if statement.nodes and isinstance(statement.nodes[0], ast.For):
+            if len(statement.nodes) == 1 and isinstance(statement.nodes[0], ast.For):
                 return  # its header is evaluated only once
         for path in (*statement.loads, *statement.updates):
             namespace, found = find(frame, path)
@@ -170,12 +179,13 @@ class Shares:
         if not (hits := _written_parts(share, found)):
             return
         share.reads[frame.site.location] = share.rewrites
-        self._remember(share, found, frame)
+        if share.proof is not Proof.GIVER:
+            self._remember(share, found, frame)
         if earlier is not None and share.may_be_live and not share.is_collected:
             self._take_as_live(share)
         elif share.proof is Proof.PASSED:
             self._report(share, is_sure=not share.may_be_live)
-        elif share.proof is Proof.STATE:
+        elif share.proof in (Proof.STATE, Proof.GIVER):
             self._start_reading(share, set(map(id, hits)), frame.position())
         else:
             self._on_kept_read(share, hits, hits[0] is found.value, frame)
@@ -221,6 +231,10 @@ class Shares:
     def _on_seen(self, share: Share, seen: Seen) -> None:
         if seen is Seen.NO_MORE:
             self._stop_reading(share)
+        elif share.proof is Proof.GIVER:
+            self.forget(share.holder)
+            for memory in share.regions:
+                self._settle(memory, is_meant=True)
         elif seen is Seen.REPLACED:
             self.forget(share.holder)
         elif seen is Seen.AS_TWO or share.proof is Proof.STATE:
@@ -248,13 +262,17 @@ class Shares:
             if share.proof is Proof.STATE:
                 for memory in share.regions:
                     self._settle(memory)
+                    self._warnings[memory] = share.key
             else:
                 self._notes[share.key] = set(share.regions)
         if is_sure:
             self.forget(share.holder)
 
-    def _settle(self, memory: Memory) -> None:
+    def _settle(self, memory: Memory, is_meant: bool = False) -> None:
+        """Say no more of a memory: it has a warning, or it has turned out to be shared on purpose."""
         self._settled.add(memory)
+        if is_meant and memory in self._warnings:
+            self._run.withdraw(self._warnings.pop(memory))
         for key in [key for key, memories in self._notes.items() if memory in memories]:
             del self._notes[key]
             self._superseded.add(key)
@@ -285,7 +303,8 @@ def _written_parts(share: Share, found: Found) -> list[Any]:
             regions = written.get(memory_of(value), ())  # type: ignore[arg-type]
             if share.is_carried and id(value) not in share.objects:
                 continue
-            if any(_reads(value, found, region) for region in regions):
+            is_by_op = share.proof in (Proof.STATE, Proof.GIVER)  # which shows what it reads
+            if (regions and is_by_op) or any(_reads(value, found, region) for region in regions):
                 hits.append(value)
         elif id(value) == share.array or any(m.holds_array(value) for m in written):
             hits.append(value)

@@ -32,6 +32,8 @@ _IN_PLACE = "Update it in place, under `torch.no_grad()`."
 
 
 def _holder(rebound: ReboundParameter) -> str:
+    if rebound.holders[:1] == (rebound.write.name,):
+        return f"the caller's {quoted(rebound.write.name)}"
     is_weight = rebound.old is not None and rebound.old.requires_grad
     return quoted(
         next(iter(rebound.holders), None), "the parameter" if is_weight else "the old one"
@@ -107,6 +109,14 @@ def _headline(rebound: ReboundParameter, wording: Wording) -> str:
     return f"{moved}, and the new one gets no gradient."
 
 
+def _in_words(rebound: ReboundParameter) -> str:
+    if rebound.symptom is Symptom.LEFT_OUT and not rebound.is_update:
+        return "Build the optimizer again after the replacement."
+    if rebound.severity is Severity.NOTE:
+        return "Store the new tensor where the old one is kept, or return it."
+    return _IN_PLACE
+
+
 @dataclass(eq=False)
 class ReboundParameter(Evidence):
     kind = Kind.REBOUND_PARAMETER
@@ -172,11 +182,10 @@ class ReboundParameter(Evidence):
             is_stale = symptom is Symptom.LEFT_OUT
             problem = "is still what that line computed" if is_stale else "has no gradient"
             marks += wording.mark(role, self.noticed, f"{name} {problem}")
-        is_layer = symptom is Symptom.LEFT_OUT and not self.is_update
         return Card(
             headline=_headline(self, wording),
             marks=marks,
             why=why,
-            in_words="Build the optimizer again after the replacement." if is_layer else _IN_PLACE,
+            in_words=_in_words(self),
             table=_side_by_side(self),
         )
