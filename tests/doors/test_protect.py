@@ -149,6 +149,21 @@ def test_a_module_stays_protected_when_it_is_converted(shell, watched, is_watche
 
 
 @pytest.mark.parametrize(
+    ("line", "is_named"),
+    [
+        ("net.running_mean = net.running_mean + 1", True),
+        ("net.load_state_dict({k: v + 1 for k, v in net.state_dict().items()}, assign=True)", True),
+        ("torch.utils.swap_tensors(net.running_var, torch.zeros(2))", False),
+    ],
+)
+def test_other_values_in_the_place_of_a_buffer_count(watched, line, is_named):
+    setup = (
+        f"{IMPORT}net = nn.BatchNorm1d(2)\nprotect(net)\nnet.running_var = net.running_var.clone()"
+    )
+    assert written_lines(watched(f"{setup}\n{line}")) == [line if is_named else None]
+
+
+@pytest.mark.parametrize(
     "holder",
     [
         "[*[torch.ones(1) for _ in range(600)], t, *[0] * 600]",
@@ -253,6 +268,12 @@ def test_an_argument_with_no_tensor_is_refused_and_protects_nothing(empty):
 def test_a_tensor_that_cannot_be_protected_makes_the_trace_incomplete(watched):
     trace = watched(f"{IMPORT}s = torch.eye(2).to_sparse()\nprotect(s)").trace
     assert not trace.complete and "Could not protect `s`" in trace.gaps[0]
+
+
+def test_a_block_that_could_not_check_says_so():
+    sparse = torch.eye(2).to_sparse()
+    with pytest.warns(RuntimeWarning, match="Could not protect `sparse`"), protect(sparse):
+        sparse.mul_(2)
 
 
 def test_nothing_is_kept_alive():

@@ -309,7 +309,7 @@ def all_children(value: Any, kind: ValueKind) -> Iterator[tuple[Link, Any]]:
         base = _sequence_base(value) if kind is _SEQUENCE else type(value)
         yield from (((_ITEM, index), item) for index, item in enumerate(base.__iter__(value)))
     elif kind is _DICT:
-        for index, (key, item) in enumerate(list(dict.items(value))):
+        for index, (key, item) in enumerate(dict.items(value)):
             yield (_ITEM, key if _is_plain_key(key) else index), item
     elif kind is _LIBRARY_OBJECT:
         yield from (((_ATTRIBUTE, name), part) for name, part in list(attributes_of(value).items()))

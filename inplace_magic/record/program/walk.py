@@ -8,6 +8,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from .paths import (
     CONTAINERS,
+    MAX_ITEMS,
     UNLISTED,
     Access,
     Link,
@@ -48,6 +50,13 @@ def members(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
 def items(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
     """Only the items of a list, tuple or dict."""
     return members(value, kind) if kind in CONTAINERS else ()
+
+
+def items_by_any_key(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
+    """`items`, with those of a dict whose keys are no names, such as parameters."""
+    if kind is ValueKind.DICT:
+        return list(islice(all_children(value, kind), MAX_ITEMS))
+    return items(value, kind)
 
 
 def items_and_grads(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:

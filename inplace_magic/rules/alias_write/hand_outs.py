@@ -30,12 +30,17 @@ class Store(NamedTuple):
         everything = walk(self.value, Path(self.name, ()), contents, sys.maxsize)
         return ((path, value) for path, value, _ in everything)
 
-    def where_taken(self, stored: Path) -> tuple[str, Place | None] | None:
-        """Its name for where an item is stored, and the first line that has taken one from there."""
+    def where_taken(self, stored: Path, is_direct: bool) -> tuple[str, Place | None] | None:
+        """Its name for where an item is stored, and the first line that has taken one from there.
+
+        If the write names the store itself, a line that copies the item shows that it is meant.
+        """
         if self.frame is None:
             return str(without_indexes(stored)), None
         for _, site in sorted(self.frame.path.sites.items()):
             statement = site.statement
+            if is_direct and statement.method_names & {"clone", "copy"}:
+                continue
             for path in () if all(map(_drops_result, statement.nodes)) else statement.loads:
                 store = without_indexes(path)
                 if (store != path or statement.is_loop) and store.links and leads_to(store, stored):

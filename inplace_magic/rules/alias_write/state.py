@@ -21,7 +21,6 @@ from ...model import Region
 from ...record.program.frames import Frame
 from ...record.program.paths import (
     Found,
-    Path,
 )
 from ...record.state.calls import Call, Target
 from ...record.state.checksums import Checksum, are_equal, checksum
@@ -110,22 +109,24 @@ class SharedStateRule(Rule):
             lines = sharing_lines(memory, (owner.holder, writer.holder))
             describe = partial(_evidence, names[owner.holder], names[writer.holder], lines)
             share = Share(owner.holder, owner.path, call.position, None, Proof.STATE, describe)
+            both = names[owner.holder], names[writer.holder]
             for holder, name in names.items():
-                if holder not in (owner.holder, writer.holder) and self._is_giver(holder, memory):
-                    self._shares.watch_giver(
-                        holder, Path(name, ()), memory, region_of(target.tensor)
-                    )
+                if name not in both and _is_giver(holder, name, both, memory):
+                    self._shares.watch_giver(holder, memory, region_of(target.tensor))
         self._shares.put(share, call, target)
 
-    def _is_giver(self, holder: HolderKey, memory: Memory) -> bool:
-        """Whether it is a variable that has the tensor in its own right, and has not borrowed it."""
+
+def _is_giver(holder: HolderKey, name: str, owners: tuple[str, str], memory: Memory) -> bool:
+    """Whether a third name had the tensor first: a variable, or an attribute of what has both owners."""
+    if (made := made_at(memory)) is not None:
+        bound = [(path.words[-1], not path.links) for path in made.site.statement.keepers]
+        was_first = (holder[1], name.isidentifier()) in bound and not spreads_one_value(made)
+    else:
         keeper = memory.keepers.get(holder) if memory.keepers else None
-        if keeper is not None and keeper.source is not None:
-            return False
-        for frame in self.run.thread.stack:
-            if holder[0] == frame.locals.token:
-                return binder(frame, holder[1]) is None
-        return holder[0] == self.run.frame.globals.token
+        was_first = keeper is not None and keeper.position is None
+    parent = name.rpartition(".")[0]
+    is_above = all(other.rpartition(".")[0].startswith(f"{parent}.") for other in owners)
+    return was_first and (name.isidentifier() or is_above)
 
 
 def _evidence(name: str, other: str, lines: tuple, write: Write) -> SharedState:

@@ -79,8 +79,9 @@ class UseOfShare(Tag):
         written = [target for target in call.targets if target.tensor is own[0]]
         is_replaced = len(shared) == 1 and written and not call.reads(written[0])
         if self._share.proof is Proof.GIVER:  # the owners' ops are on the same object
-            named = self._run.names.mentioned(self._run.frame)
-            is_own = any(each.path == self._share.path for each in named)
+            frame = self._run.frame
+            named = (holder_of(*find(frame, path)) for path in mentions(frame.statement))
+            is_own = self._share.holder in named
             return Seen.READ if is_own else Seen.NO_MORE
         if self._share.proof is Proof.STATE:
             return self._use_as_state(call, own[0], bool(is_replaced))

@@ -41,7 +41,7 @@ from ...record.program.paths import (
     value_kind,
 )
 from ...record.program.position import Position, Site
-from ...record.program.walk import items, walk
+from ...record.program.walk import items_by_any_key, walk
 from ...record.state.calls import Call, Target, is_trainable_leaf
 from ...record.state.elements import Elements
 from ...record.state.memory import ANY_KEY, HolderKey, Memory, memory_of, region_of
@@ -105,8 +105,8 @@ class Shares:
             self._words.update(share.path.words)
             self._run.events.statement_begins.add(self._on_statement)
 
-    def watch_giver(self, holder: HolderKey, path: Path, memory: Memory, region: Region) -> None:
-        share = Share(holder, path, None, None, Proof.GIVER, None)
+    def watch_giver(self, holder: HolderKey, memory: Memory, region: Region) -> None:
+        share = Share(holder, Path(holder[1], ()), None, None, Proof.GIVER, None)
         share.regions[memory] = {region}
         self.watch(share)
 
@@ -297,13 +297,13 @@ def _place_of(read: Position | None) -> Place | None:
 def _written_parts(share: Share, found: Found) -> list[Any]:
     """The tensors and arrays in what an expression reads that the write has reached."""
     hits = []
+    is_by_op = share.proof in (Proof.STATE, Proof.GIVER)  # which will show what it reads
     written = {m: regions for m, regions in share.regions.items() if not _is_put_back(share, m)}
-    for _, value, kind in walk(found.value, parts=items, max_depth=MAX_NESTING):
+    for _, value, kind in walk(found.value, parts=items_by_any_key, max_depth=MAX_NESTING):
         if kind is ValueKind.TENSOR:
             regions = written.get(memory_of(value), ())  # type: ignore[arg-type]
             if share.is_carried and id(value) not in share.objects:
                 continue
-            is_by_op = share.proof in (Proof.STATE, Proof.GIVER)  # which shows what it reads
             if (regions and is_by_op) or any(_reads(value, found, region) for region in regions):
                 hits.append(value)
         elif id(value) == share.array or any(m.holds_array(value) for m in written):
