@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, strided
 
 from ...compat.modes import in_transform
 from ...compat.nodes import sequence_nr
@@ -197,9 +197,9 @@ class Calls:
         alias = memory.add_alias(output, source, call.op.name, call.position)
         alias.version = version_of(output, memory.is_wrapped)
         if alias.whole is None and source is not None and not memory.is_wrapped:
-            if (alias.previous or 0 in source.stride()) and may_overlap_itself(
-                source, alias.previous
-            ):
+            has_strides = source.layout is strided and not source.is_nested
+            is_suspect = has_strides and (alias.previous or 0 in source.stride())
+            if is_suspect and may_overlap_itself(source, alias.previous):
                 alias.whole = region_of(source)
         if live is not None:
             alias.grad_fn, alias.shown = live.name, live.shown

@@ -41,7 +41,7 @@ class Trails:
 
     def __init__(self, events: Events) -> None:
         self._after_call = events.after_call
-        self._tags: dict[Memory, set[Tag]] = {}
+        self._tags: dict[Memory, dict[Tag, None]] = {}  # in order, so that runs repeat
         self._memories: dict[Tag, set[Memory]] = {}
         self._tidy_at = 64
 
@@ -51,13 +51,13 @@ class Trails:
     def follow(self, memory: Memory, tag: Tag) -> None:
         if len(self._tags) > self._tidy_at:  # at each doubling, so that it is amortised
             self._forget_the_dead()
-        self._tags.setdefault(memory, set()).add(tag)
+        self._tags.setdefault(memory, {})[tag] = None
         self._memories.setdefault(tag, set()).add(memory)
         self._after_call.add(self._pass_on)
 
     def unfollow(self, tag: Tag) -> None:
         for memory in self._memories.pop(tag, ()):
-            self._tags[memory].remove(tag)
+            del self._tags[memory][tag]
             if not self._tags[memory]:
                 del self._tags[memory]
         if not self._tags:
@@ -68,7 +68,7 @@ class Trails:
         self._memories.clear()
 
     def tags_on(self, memory: Memory | None) -> Set[Tag]:
-        return self._tags.get(memory, frozenset()) if memory else frozenset()
+        return self._tags[memory].keys() if memory in self._tags else frozenset()
 
     def _forget_the_dead(self) -> None:
         for memory in [memory for memory in self._tags if memory.storage() is None]:
@@ -79,7 +79,7 @@ class Trails:
         self._tidy_at = 2 * len(self._tags) + 64
 
     def _pass_on(self, call: Call) -> None:
-        tags = {tag for tensor in call.inputs for tag in self.tags_on(memory_of(tensor))}
+        tags = {tag: None for tensor in call.inputs for tag in self.tags_on(memory_of(tensor))}
         for tag in tags:
             if tag.on_read(call):
                 for result in call.results:

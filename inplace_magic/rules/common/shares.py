@@ -12,13 +12,15 @@ So a write puts each other holder under watch, until it is bound anew. The signs
   another tensor, as a moving average does.
 - One statement or op treats the two as two: it compares them, mixes them, or loads one into the other.
 - One line has collected it several times.
-- Both owners write it, each as its own state. That is taken back if the variable that gave it to
-  them goes on to use it, since the program then knows it as one tensor.
+- Both owners write it, each as its own state. That does not count if the variable that gave it to
+  them goes on to use it, since the program then knows it as one tensor. So that verdict waits for
+  the end of the run.
 """
 
 from __future__ import annotations
 
 import ast
+import copy
 from collections import Counter
 from typing import Any
 
@@ -70,10 +72,11 @@ class Shares:
         self._described: Counter[Site] = Counter()
         self._notes: dict[object, set[Memory]] = {}  # by key
         self._settled: set[Memory] = set()
-        self._warnings: dict[Memory, object] = {}  # the key of each one's
+        self._held: dict[Share, SharedWrite] = {}  # warnings that a giver may yet disprove
         self._superseded: set[object] = set()  # the keys of the notes on settled memories
         self._readings: dict[Share, UseOfShare] = {}
         run.events.state_loaded.add(self._on_state_loaded)
+        run.events.run_ends.add(self._report_held)
 
     def put(self, share: Share, call: Call, target: Target) -> None:
         """Watch a name whose tensor this write has changed."""
@@ -234,7 +237,8 @@ class Shares:
         elif share.proof is Proof.GIVER:
             self.forget(share.holder)
             for memory in share.regions:
-                self._settle(memory, is_meant=True)
+                self._settle(memory)
+                self._held = {s: e for s, e in self._held.items() if memory not in s.regions}
         elif seen is Seen.REPLACED:
             self.forget(share.holder)
         elif seen is Seen.AS_TWO or share.proof is Proof.STATE:
@@ -256,23 +260,31 @@ class Shares:
         is_wanted = self._settled.isdisjoint(share.regions) and share.key not in self._superseded
         if is_sure and share.is_on_trial:
             self._run.withdraw(share.key)  # the read that proves it says more
-        if is_wanted and (is_sure or share.key not in self._run.evidence):
+        if is_wanted and share.proof is Proof.STATE:
+            self._warn(share)
+        elif is_wanted and (is_sure or share.key not in self._run.evidence):
             self._run.report(share.key, lambda: self.evidence_of(share))
             share.is_on_trial = not is_sure
-            if share.proof is Proof.STATE:
-                for memory in share.regions:
-                    self._settle(memory)
-                    self._warnings[memory] = share.key
-            else:
-                self._notes[share.key] = set(share.regions)
+            self._notes[share.key] = set(share.regions)
         if is_sure:
             self.forget(share.holder)
 
-    def _settle(self, memory: Memory, is_meant: bool = False) -> None:
+    def _warn(self, share: Share) -> None:
+        givers = (other for other in self.by_holder.values() if other.proof is Proof.GIVER)
+        if any(memory in giver.regions for giver in givers for memory in share.regions):
+            self._held[share] = self.evidence_of(share)
+        else:
+            self._run.report(share.key, lambda: self.evidence_of(share))
+        for memory in share.regions:
+            self._settle(memory)
+
+    def _report_held(self, error: BaseException | None) -> None:
+        for share, evidence in self._held.items():
+            self._run.add(share.key, copy.copy(evidence))  # the end may be only on paper
+
+    def _settle(self, memory: Memory) -> None:
         """Say no more of a memory: it has a warning, or it has turned out to be shared on purpose."""
         self._settled.add(memory)
-        if is_meant and memory in self._warnings:
-            self._run.withdraw(self._warnings.pop(memory))
         for key in [key for key, memories in self._notes.items() if memory in memories]:
             del self._notes[key]
             self._superseded.add(key)
