@@ -5,6 +5,7 @@ It walks all variables once, just before the run's first write.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -61,17 +62,19 @@ class EarlierKeepers:
                     _keep_all(memory, ways)
 
     def _tensors(self) -> Iterator[_Held]:
+        """Each way to a tensor, except by the variable of a running loop, which only borrows it."""
         for namespace, frame in self._run.names.scopes().items():
             if frame is not None and frame.depth:  # a call that was watched from its start
                 continue
             for name, root in list(namespace.variables().items()):
                 if not is_users_name(name):
                     continue
+                is_borrowed = frame is not None and isinstance(frame.binder_of(name), ast.For)
                 for path, value, kind in walk(root, Path(name, ())):
                     if kind is ValueKind.OPTIMIZER:
                         self._run.events.optimizer_met.emit(value)
                     tensor = value if kind is ValueKind.TENSOR else tensor_under(value)
-                    if tensor is not None:
+                    if tensor is not None and not (is_borrowed and value is root):
                         yield _Held(namespace, path, root, tensor)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from threading import get_ident
 from types import CodeType, FrameType, SimpleNamespace
@@ -19,6 +20,7 @@ from ...compat.frames import (
 )
 from ...compat.resizing import resize_lookups
 from ...model import Owner, Source
+from ...source.liveness import binder_of
 from .position import LibraryLine, Position, Site, function_name
 from .statements import Statement, statement_table
 from .user_code import file_source
@@ -26,6 +28,7 @@ from .user_code import file_source
 MAX_CALL_DEPTH = 48  # deeper calls share their sites, so that recursion cannot multiply them
 MAX_LOOP_DEPTH = 22  # the compiler allows no more
 next_clock = count(1).__next__
+_binder_of = lru_cache(maxsize=1024)(binder_of)
 
 
 class Namespace:
@@ -186,6 +189,11 @@ class Frame:
         if self._locals is self.globals:
             return self.globals.mapping.get(name)
         return self.namespace_for(name).variables().get(name)
+
+    def binder_of(self, name: str) -> ast.AST | None:
+        """The loop or function around the running statement that hands a variable its value."""
+        nodes = self.statement.nodes
+        return _binder_of(self.code.table.doc, nodes[0], name) if nodes else None
 
     def position(self, library: LibraryLine | None = None) -> Position:
         """Where the frame is. The first call during a statement gives that its clock."""

@@ -14,10 +14,8 @@ from ...record.program.statements import Statement, path_of
 from ...record.state.memory import HolderKey, Memory, memory_of
 from ...record.state.names import find, holder_of
 from ...source.expressions import repeated_item
-from ...source.liveness import binder_of
 
 MAX_CALLERS = 4  # through which an argument is traced back
-_binder_of = lru_cache(maxsize=1024)(binder_of)
 
 
 class Member(NamedTuple):
@@ -25,12 +23,6 @@ class Member(NamedTuple):
 
     holder: HolderKey
     path: Path
-
-
-def binder(frame: Frame, name: str) -> ast.AST | None:
-    """The loop or function around the running statement that hands a variable its value."""
-    nodes = frame.statement.nodes
-    return _binder_of(frame.code.table.doc, nodes[0], name) if nodes else None
 
 
 def spreads_one_value(position: Position | None) -> bool:
@@ -45,6 +37,15 @@ def _spreads(statement: Statement) -> bool:
     return is_chained or any(map(repeated_item, parts))
 
 
+@lru_cache(maxsize=1024)
+def chained_methods(statement: Statement) -> frozenset[str]:
+    """The methods that are called only on the result of a call: `add_` in `v.mul_(a).add_(b)`."""
+    parts = (part for node in statement.nodes for part in ast.walk(node))
+    attributes = [part for part in parts if isinstance(part, ast.Attribute)]
+    direct = {part.attr for part in attributes if not isinstance(part.value, ast.Call)}
+    return frozenset(part.attr for part in attributes) - direct
+
+
 def made_at(memory: Memory) -> Position | None:
     return memory.origin[1] if memory.origin else None
 
@@ -57,7 +58,7 @@ def member_behind(frame: Frame, holder: HolderKey, found: Found, memory: Memory)
         keeper = memory.keepers.get(holder) if memory.keepers else None
         if keeper is not None and keeper.source is not None:
             return Member(*keeper.source)
-        given_by, made = binder(frame, found.path.root), made_at(memory)
+        given_by, made = frame.binder_of(found.path.root), made_at(memory)
         if isinstance(given_by, ast.For):
             return _item_of_turn(frame, given_by, found.path, memory)
         if made and found.path in made.site.statement.keepers:
@@ -77,7 +78,7 @@ def _item_of_turn(frame: Frame, loop: ast.For, name: Path, memory: Memory) -> Me
     """The item that a loop's variable stands for, if just one of the loop's containers has it."""
     header = frame.code.statement_at(loop.lineno)
     index, members = frame.turns[header.loop_depth - 1] - 1, []
-    for path in _zipped(loop, name) or dict.fromkeys(header.loads):
+    for path in _containers(header, loop, name):
         found = find(frame, path)[1]
         if index >= 0 and (link := _link_to(found.value, index)):
             item = follow(found.value, link)[0]
@@ -93,10 +94,12 @@ def _link_to(container: Any, index: int) -> Link | None:
     return (Access.ITEM, key) if type(key) in (int, str) else None
 
 
-def _zipped(loop: ast.For, name: Path) -> list[Path]:
-    """`variances` for `v` in `for m, v in zip(means, variances)`. Empty for any other loop."""
+@lru_cache(maxsize=1024)
+def _containers(header: Statement, loop: ast.For, name: Path) -> tuple[Path, ...]:
+    """What a loop's variable may be an item of: `ys` for `y` in `for x, y in zip(xs, ys)`."""
+    zipped = []
     match loop:
         case ast.For(ast.Tuple(names), ast.Call(ast.Name("zip"), given)):
             pairs = zip(map(path_of, names), map(path_of, given), strict=False)
-            return [path for own, path in pairs if own == name and path is not None]
-    return []
+            zipped = [path for own, path in pairs if own == name and path is not None]
+    return tuple(zipped or dict.fromkeys(header.loads))

@@ -19,9 +19,7 @@ from ...compat.modes import in_transform, unobserved
 from ...facts import Write
 from ...model import Region
 from ...record.program.frames import Frame
-from ...record.program.paths import (
-    Found,
-)
+from ...record.program.paths import Found
 from ...record.state.calls import Call, Target
 from ...record.state.checksums import Checksum, are_equal, checksum
 from ...record.state.elements import Elements
@@ -35,7 +33,7 @@ from ...record.state.snapshots import may_wait_for_device
 from ..common.share import Proof, Share
 from ..common.shares import Shares
 from ..rule import Rule
-from .members import Member, binder, made_at, member_behind, spreads_one_value
+from .members import Member, chained_methods, made_at, member_behind, spreads_one_value
 from .shared_state import SharedState, sharing_lines
 
 
@@ -46,6 +44,7 @@ class _LastWrite:
     is_update: bool
     written: Region | None  # None where a mask or an index tensor picks the elements
     op: str
+    clock: int
     checksum: Checksum | None = None
 
 
@@ -67,16 +66,20 @@ class SharedStateRule(Rule):
             return
         if call.op.sets or call.op.name in SHAPE_ONLY_WRITES or in_transform():
             return
+        if _continues(call, target, _LAST_WRITE.get(memory)):
+            return
         site, named = call.position.site, written_through(frame, call.op.name, memory)
         if named is None:
             site.may_write_state = bool(site.statement.updates)  # `+=` may yet make the attribute
             return
-        site.may_write_state = _may_be_borrowed(frame, named[1], memory, target)
         tensor = named[1].value
         if type(tensor) is Parameter:
             memory.is_weight = True
         elif (owner := member_behind(frame, *named, memory)) is not None:
+            site.may_write_state = True
             self._note(call, target, memory, owner, tensor)
+            return
+        site.may_write_state = _may_be_borrowed(frame, named[1], memory, target)
 
     def _note(
         self, call: Call, target: Target, memory: Memory, owner: Member, whole: Tensor
@@ -85,7 +88,9 @@ class SharedStateRule(Rule):
         is_picked = call.op.is_selective and not call.has_plain_index
         written = None if is_picked else call.written_region(target.tensor)
         last = _LAST_WRITE.get(memory)
-        now = _LastWrite(owner, region_of(whole), is_update, written, call.op.name)
+        is_whole = whole is target.tensor and not call.op.is_selective
+        region = written if written and is_whole else region_of(whole)
+        now = _LastWrite(owner, region, is_update, written, call.op.name, call.position.clock)
         _LAST_WRITE.set(memory, now)
         is_other = last is not None and last.owner.holder != owner.holder
         if not is_update and written and (is_other or memory.keepers) and may_wait_for_device():
@@ -114,6 +119,15 @@ class SharedStateRule(Rule):
                 if name not in both and _is_giver(holder, name, both, memory):
                     self._shares.watch_giver(holder, memory, region_of(target.tensor))
         self._shares.put(share, call, target)
+
+
+def _continues(call: Call, target: Target, last: _LastWrite | None) -> bool:
+    """Whether it is chained to an update of the whole tensor, and so adds nothing to that."""
+    if last is None or last.clock != call.position.clock:
+        return False
+    is_whole_update = last.is_update and last.written == last.region
+    is_chained = call.op.name in chained_methods(call.position.site.statement)
+    return is_whole_update and is_chained and call.reads(target)
 
 
 def _is_giver(holder: HolderKey, name: str, owners: tuple[str, str], memory: Memory) -> bool:
@@ -164,5 +178,5 @@ def _may_be_borrowed(frame: Frame, found: Found, memory: Memory, target: Target)
     """Whether later runs of this line may write an attribute or an item, with no keeper to say so."""
     if found.owners or spreads_one_value(made_at(memory)):
         return True
-    given_by = binder(frame, found.path.root)
+    given_by = frame.binder_of(found.path.root)
     return isinstance(given_by, ast.For) or (given_by is not None and target.node is None)
