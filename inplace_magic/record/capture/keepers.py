@@ -47,6 +47,7 @@ class _Taken(NamedTuple):
     alias: Alias | None = None
     object_id: int = 0
     source: tuple[Namespace, Path, HolderKey] | None = None
+    value_id: int = 0  # of what it got, whether or not that is a new object
 
 
 def _keeps_a_tensor(frame: Frame) -> bool:
@@ -87,7 +88,7 @@ class Keepers:
             namespace, found = find(frame, path)
             if is_tensor(found.value) and not found.rest and (memory := memory_of(found.value)):
                 source = namespace, found.path, holder_of(namespace, found)
-                self._note(frame, _Taken(memory, source=source))
+                self._note(frame, _Taken(memory, source=source, value_id=id(found.value)))
 
     def _keeping_frame(self) -> Frame | None:
         """The running frame, if its statement can keep what it gets."""
@@ -103,7 +104,7 @@ class Keepers:
             memory.is_weight = True
         if source is not None and (frame := self._keeping_frame()):
             made = id(call.result) if alias is not None else 0
-            self._note(frame, _Taken(memory, call.op.name, alias, made))
+            self._note(frame, _Taken(memory, call.op.name, alias, made, value_id=id(call.result)))
 
     def _on_state_taken(self, optimizer: Any) -> None:
         if frame := self._keeping_frame():
@@ -142,8 +143,11 @@ class Keepers:
             return
         paths = frame.statement.keepers
         is_paired = len(paths) == len(taken) and all(each.source for each in taken)
+        value_ids = [id(find(frame, path)[1].value) for path in paths]
         for number, path in enumerate(paths):  # `m, v = state["m"], state["v"]` is paired
-            self._keep(frame, path, [taken[number]] if is_paired else taken)
+            elsewhere = set(value_ids) - {value_ids[number]}  # what went to its other targets
+            own = [each for each in taken if each.value_id not in elsewhere]
+            self._keep(frame, path, [taken[number]] if is_paired else own)
 
     def _keep(self, frame: Frame, path: Path, taken: list[_Taken]) -> None:
         namespace, found = find(frame, path)
@@ -158,7 +162,7 @@ class Keepers:
         container = found.value if holder[1] is ANY_KEY else next(reversed(found.owners), None)
         last = {each.memory: each for each in taken}
         made = {each.memory: each.object_id for each in taken if each.object_id}
-        for memory, (_, op, alias, _, source) in last.items():
+        for memory, (_, op, alias, _, source, _) in last.items():
             source = source or (_source_of(frame, memory) if len(last) == 1 else None)
             keeper = Keeper(
                 found.path,
