@@ -29,6 +29,9 @@ HARMLESS_ON_A_DEVICE = {
 }
 # A device's memory is compared only in backward, so a write that no op shows has no line.
 RAW_WRITE = "raw_pointer_loss"
+# Only running the failed op again shows its cause, and a device can run nothing after such an error.
+UNEXPLAINED_ON_A_DEVICE = {"collator_labels_alias_inputs", "targets_out_of_range"}
+ONLY_A_NOTE_ON_A_DEVICE = "helper_masks_the_inputs"
 # A real GPU adds in no fixed order.
 TOLERANCE = {"rtol": 0, "atol": 0} if IS_STANDIN else {"rtol": 1e-3, "atol": 1e-5}
 
@@ -70,7 +73,11 @@ def findings_of(outcome):
 def expected_findings(shell, case):
     if case.name in HARMLESS_ON_A_DEVICE or (case.is_clean and not case.marks):
         return []
+    if case.name in UNEXPLAINED_ON_A_DEVICE:
+        return []
     on_cpu = findings_of(run(shell, case, ""))
+    if case.name == ONLY_A_NOTE_ON_A_DEVICE:
+        return [finding | {"severity": "note", "raised": None} for finding in on_cpu]
     if case.name == RAW_WRITE:
         return [finding | {"write": None} for finding in on_cpu]
     return on_cpu
@@ -80,6 +87,8 @@ def expected_findings(shell, case):
 def test_the_findings_are_the_cpus_and_the_result_is_the_plain_one(shell, case, left_out):
     if case.name.startswith(RAW_WRITE) and not IS_STANDIN:
         pytest.skip("the host cannot write through a real device's pointer")
+    if case.name in {*UNEXPLAINED_ON_A_DEVICE, ONLY_A_NOTE_ON_A_DEVICE} and not IS_STANDIN:
+        pytest.skip("a device-side assert would fail each later test")
     plain = run_on_device(shell, case)
     if CANNOT_RUN.search(plain.error):
         left_out.append(case.name)

@@ -27,7 +27,7 @@ class Annotated(torch.utils.data.Dataset):
         image, boxes = mirror(image, boxes)
         return resize(image, boxes, 8)
 
-loader = torch.utils.data.DataLoader(Annotated(8), batch_size=4, shuffle=True)
+loader = torch.utils.data.DataLoader(Annotated(8), batch_size=4)
 net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(72, 4))
 opt = torch.optim.SGD(net.parameters(), 0.05)
 # %%
