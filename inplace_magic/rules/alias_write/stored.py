@@ -8,6 +8,7 @@ def __getitem__(self, index):
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -62,10 +63,10 @@ class StoredDataRule(Rule):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._lines: dict[Site, _Line] = {}
+        self._lines: dict[Site, _Line] = defaultdict(_Line)
 
     def _hand_out(self, site: Site) -> HandOut | None:
-        line = self._lines.get(site) or self._lines.setdefault(site, _Line())
+        line = self._lines[site]
         if line.is_done:
             return None
         hand_out = hand_out_in(self.run.thread.stack)
@@ -74,10 +75,11 @@ class StoredDataRule(Rule):
 
     @only_if(IN_CALL)
     def after_write(self, call: Call, target: Target) -> None:
-        memory, tensor = target.memory, target.tensor
-        if memory is None or (hand_out := self._hand_out(call.position.site)) is None:
+        memory, tensor, site = target.memory, target.tensor, call.position.site
+        if memory is None or self._lines[site].is_done:
             return
-        if _may_alter_a_store(call, target, memory, hand_out.began):
+        hand_out = self._hand_out(site)
+        if hand_out is not None and _may_alter_a_store(call, target, memory, hand_out.began):
             place = memory.serial if memory.is_torchs else tensor.data_ptr()  # as `from_numpy` has
             written = _Written(
                 (place, region_of(tensor)),
