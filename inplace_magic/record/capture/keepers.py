@@ -143,14 +143,17 @@ class Keepers:
             return
         paths = frame.statement.keepers
         is_paired = len(paths) == len(taken) and all(each.source for each in taken)
-        value_ids = [id(find(frame, path)[1].value) for path in paths]
+        targets = [find(frame, path) for path in paths]
+        value_ids = {id(found.value) for _, found in targets}
         for number, path in enumerate(paths):  # `m, v = state["m"], state["v"]` is paired
-            elsewhere = set(value_ids) - {value_ids[number]}  # what went to its other targets
+            namespace, found = targets[number]
+            elsewhere = value_ids - {id(found.value)}  # what went to its other targets
             own = [each for each in taken if each.value_id not in elsewhere]
-            self._keep(frame, path, [taken[number]] if is_paired else own)
+            self._keep(frame, path, namespace, found, [taken[number]] if is_paired else own)
 
-    def _keep(self, frame: Frame, path: Path, taken: list[_Taken]) -> None:
-        namespace, found = find(frame, path)
+    def _keep(
+        self, frame: Frame, path: Path, namespace: Namespace, found: Found, taken: list[_Taken]
+    ) -> None:
         if (holder := _holder_at(frame, path, namespace, found)) is None:
             return
         if holder[1] is not ANY_KEY:

@@ -303,13 +303,16 @@ def children(value: Any, kind: ValueKind) -> Iterator[tuple[Link, Any]]:
                 yield (_ATTRIBUTE, name), child
 
 
-def all_children(value: Any, kind: ValueKind) -> Iterator[tuple[Link, Any]]:
-    """`children`, with no limit, and with what that leaves out as being no name of the user's."""
+def all_children(
+    value: Any, kind: ValueKind, max_keys: int | None = None
+) -> Iterator[tuple[Link, Any]]:
+    """`children`, with no limit but `max_keys`, and with what is no name of the user's."""
     if kind is _SEQUENCE or is_set(value):
         base = _sequence_base(value) if kind is _SEQUENCE else type(value)
         yield from (((_ITEM, index), item) for index, item in enumerate(base.__iter__(value)))
     elif kind is _DICT:
-        for index, (key, item) in enumerate(dict.items(value)):
+        pairs = list(islice(dict.items(value), max_keys))  # at once: another thread may change it
+        for index, (key, item) in enumerate(pairs):
             yield (_ITEM, key if _is_plain_key(key) else index), item
     elif kind is _LIBRARY_OBJECT:
         yield from (((_ATTRIBUTE, name), part) for name, part in list(attributes_of(value).items()))

@@ -8,7 +8,6 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -55,7 +54,7 @@ def items(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
 def items_by_any_key(value: Any, kind: ValueKind) -> Iterable[tuple[Link, Any]]:
     """`items`, with those of a dict whose keys are no names, such as parameters."""
     if kind is ValueKind.DICT:
-        return list(islice(all_children(value, kind), MAX_ITEMS))
+        return all_children(value, kind, MAX_ITEMS)
     return items(value, kind)
 
 

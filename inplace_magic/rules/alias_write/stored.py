@@ -143,10 +143,10 @@ class StoredDataRule(Rule):
                 without_indexes, (*statement.updates, *statement.stores, *statement.methods)
             )
             is_direct = any(start.links and leads_to(start, path) for start in targets)
-            if (is_direct and written.size == 1) or not (
-                taken := store.where_taken(path, is_direct)
-            ):
+            if is_direct and written.size == 1:
                 continue  # a count, say
+            if (taken := store.where_taken(path, is_direct)) is None:
+                continue
             name, place = taken
             form = Form.TENSOR if is_tensor(value) else Form.ARRAY
             evidence = StoredItem(
