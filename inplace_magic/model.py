@@ -18,6 +18,7 @@ class ChangeKind(StrEnum):
     CREATED = "created"
     REBOUND = "rebound"
     WRITTEN = "written"
+    ADJUSTED = "adjusted"  # the same object with the same values, as after `requires_grad_()`
     DELETED = "deleted"
 
 
@@ -163,6 +164,31 @@ class Change:
     scope: str | None = None  # the function that owns the name, if it is not the running one
 
 
+class MappedName(NamedTuple):
+    """A name that points into a storage."""
+
+    name: str
+    scope: str | None  # as in `Change`
+    state: TensorState
+
+
+class MappedHolder(NamedTuple):
+    """A name for a model, an optimizer or a long container, whose tensors share one row."""
+
+    name: str
+    scope: str | None
+    class_name: str
+    object_id: int
+
+
+class MemoryMap(NamedTuple):
+    """What the names point at once a step has run."""
+
+    names: tuple[MappedName, ...]
+    holders: tuple[MappedHolder, ...]
+    is_partial: bool  # there was no room for some
+
+
 @dataclass(frozen=True, slots=True)
 class Gradient:
     shape: tuple[int, ...]
@@ -222,6 +248,7 @@ class Step:
     graph_size: int = 0  # nodes that exist once it has run
     backward: list[NodeRun] = field(default_factory=list)
     omitted_nodes: int = 0  # of its backward, past the limit on nodes
+    memory: MemoryMap | None = field(default=None, repr=False, compare=False)  # if it was kept
 
 
 @dataclass(slots=True)
@@ -246,6 +273,7 @@ class GraphNode:
     count: int = 1
     is_group: bool = False  # all that one library call wrote, such as an optimizer's step
     tensors: int = 1
+    memory: int | None = field(default=None, repr=False)  # of a write, as in `TensorState`
 
 
 @dataclass(frozen=True, slots=True)

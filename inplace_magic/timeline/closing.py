@@ -61,9 +61,10 @@ def fetch_values(recording: Recording) -> None:
     """Read the values that are still on a device. Only now is one waited for."""
     changes = [change for step in recording.steps for change in step.changes]
     changes += [change for _, cited in _cited(recording.evidence) for change in cited]
-    for change in changes:
-        for state in filter(None, (change.before, change.after)):
-            state.values = fetched(state.values)
+    states = [state for change in changes for state in (change.before, change.after) if state]
+    states += [name.state for step in recording.steps if step.memory for name in step.memory.names]
+    for state in states:
+        state.values = fetched(state.values)
     for node in recording.graph:
         node.values = fetched(node.values)
 

@@ -35,7 +35,9 @@ from ..record.state.ops import NOT_WRITES
 from ..record.state.run import Run
 from ..record.state.snapshots import UNKNOWN_HISTORY, state_of
 from ..record.state.thread import Thread
+from .changes import change_kind, is_only_a_new_route
 from .graph import GraphLog
+from .memory_map import MemoryLog, scope_of
 
 BULK_CHANGES = 8  # in a loop, a step with more counts against the limit once for each
 MAX_NODES_OF_STEP = 600  # of its backward passes. Past that, its later rounds are only counted
@@ -57,6 +59,7 @@ class OpenStep:
         self.before: dict[Name, TensorState | None] = {}
         self.versions: dict[Name, tuple[int, int | None]] = {}  # of names that it only reads
         self.subtrees: list[Name] = []
+        self.stored: set[Name] = set()
         self.memories: set[int] = set()
         self.passes = self.nodes = 0  # of backward, so far
         self.written: dict[Name, tuple[str | None, Region | None]] = {}
@@ -67,6 +70,7 @@ class StepLog:
         self._run = run
         self._names = run.names
         self._graph = graph
+        self._memory = MemoryLog(run)
         self._limits = run.limits
         self._open: dict[Thread, list[OpenStep]] = defaultdict(list)
         self.steps: list[Step] = []
@@ -127,6 +131,7 @@ class StepLog:
         frame.is_kept = True
         frame.at_end.append(lambda _: self._end(current))
         self._listen()
+        self._memory.begin(frame)
         for path in statement.stores:
             self._watch_store(current, path)
         for path in statement.methods:
@@ -165,6 +170,7 @@ class StepLog:
             pass  # the tensor itself, or a write into it
         elif len(found.rest) == 1 and found.rest[0][0] is not Access.UNKNOWN:
             target = target.then(found.rest[0])
+        current.stored.add((namespace, target))
         self._watch_subtree(current, (namespace, target))
         # `self.cache = ...` also changes `net.cache`.
         owner = found.value if found.rest else found.owners[-1] if found.owners else None
@@ -297,6 +303,24 @@ class StepLog:
                     before = replace(state_of(tensor, 0), version=version, **unknown)
                 current.before[name] = before
 
+    def _changes(self, current: OpenStep, present: dict[Name, Tensor]) -> dict[Name, Change]:
+        changes = {}
+        for name, before in current.before.items():
+            tensor = present[name] if name in present else lookup(name)
+            after = self._state(name, tensor) if is_tensor(tensor) else None
+            if after is before and name not in current.written:
+                continue
+            kind = change_kind(before, after, name in current.written)
+            if kind is None:
+                continue
+            via, region = current.written.get(name, (None, None))
+            text, scope = str(name[1]), scope_of(name, current.frame)
+            via = via if kind is ChangeKind.WRITTEN and via != text else None
+            changes[name] = Change(text, kind, before, after, via, region, scope)
+            if kind in (ChangeKind.CREATED, ChangeKind.REBOUND):
+                self._graph.label(tensor, self._names.add(name, tensor), text, current.step.clock)
+        return changes
+
     def _end(self, current: OpenStep) -> None:
         frame, statement = current.frame, current.frame.statement
         frame.is_kept = False
@@ -310,24 +334,13 @@ class StepLog:
             self._remember(name, None)
         self.open.remove(current)
         self._add_unseen_writes(current)
-        for name, before in current.before.items():
-            tensor = present[name] if name in present else lookup(name)
-            after = self._state(name, tensor) if is_tensor(tensor) else None
-            if after is before and name not in current.written:
-                continue
-            kind = _kind(before, after, name in current.written)
-            if kind is None:
-                continue
-            via, region = current.written.get(name, (None, None))
-            text = str(name[1])
-            visible = name[0] is frame.locals or (
-                name[0] is frame.globals and name[1].root not in frame.code.local_names
-            )
-            scope = None if visible else name[0].function or "global"
-            via = via if kind is ChangeKind.WRITTEN and via != text else None
-            current.step.changes.append(Change(text, kind, before, after, via, region, scope))
-            if after is not None and kind is not ChangeKind.WRITTEN:
-                self._graph.label(tensor, self._names.add(name, tensor), text, current.step.clock)
+        changes = self._changes(current, present)
+        current.step.changes = [
+            change
+            for name, change in changes.items()
+            if not is_only_a_new_route(name, changes, current.stored, self._names)
+        ]
+        current.step.memory = self._memory.end(frame, changes)
         if len(current.step.changes) > 1:
             current.step.changes.sort(key=partial(_rank, statement))
         if len(current.step.changes) > BULK_CHANGES:
@@ -373,19 +386,3 @@ def _may_change_unseen(found: Found) -> bool:
     if shape is ValueKind.OPTIMIZER:
         return method in ("step", "load_state_dict")
     return shape in CONTAINERS and method in _CONTAINER_EDITS
-
-
-def _kind(
-    before: TensorState | None, after: TensorState | None, written: bool
-) -> ChangeKind | None:
-    if before is None or after is None:
-        return ChangeKind.CREATED if after else ChangeKind.DELETED if before else None
-    if before.object_id != after.object_id:
-        return ChangeKind.REBOUND
-    if written:
-        return ChangeKind.WRITTEN
-    if before.version == after.version and before.memory != after.memory:
-        return ChangeKind.REBOUND  # a new object at a reused id, or `swap_tensors`
-    values_differ = before.values != after.values and repr(before.values) != repr(after.values)
-    facts = [(state.version, state.address, state.requires_grad) for state in (before, after)]
-    return ChangeKind.WRITTEN if facts[0] != facts[1] or values_differ else None

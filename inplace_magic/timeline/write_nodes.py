@@ -53,6 +53,7 @@ class WriteNodes:
             return
         if node.version is None:
             owner = _owner(target)
+            node.memory = None if target.is_echo else memory.serial
             node.version = version_of(tensor if owner is None else owner)
             whole = base_of(tensor) if owner is None else owner
             node.shape = None if whole.is_nested else tuple(whole.shape)

@@ -86,7 +86,7 @@ def _own_name(box: Box, crowded: set[Cluster]) -> str | None:
     return None
 
 
-def _write_title(node: GraphNode, module: str | None) -> str:
+def write_title(node: GraphNode, module: str | None) -> str:
     """The write much as the user spelled it."""
     write, target = node.write or "", node.via or node.variable or ""
     if node.is_group:
@@ -128,7 +128,7 @@ def _box_label(box: Box, picture: Picture, crowded: set[Cluster]) -> str:
         what = node.name if node.name in ("refused", NO_WRITE) else "not recorded"
         what = _joined(plural(node.tensors, "tensor") if node.tensors > 1 else None, what)
     if node.write is not None:
-        title, what = _write_title(node, module), _joined(variable, what)
+        title, what = write_title(node, module), _joined(variable, what)
     elif node.variable:
         title, what = variable, _joined(what, module)
     else:

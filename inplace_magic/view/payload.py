@@ -7,13 +7,26 @@ from itertools import accumulate
 from typing import Any
 
 from ..findings.report import Report
-from ..model import CULPRIT_ROLES, Advice, Comparison, Finding, Fix, Location, Mark, Source
+from ..model import (
+    CULPRIT_ROLES,
+    Advice,
+    Comparison,
+    Finding,
+    Fix,
+    Flag,
+    Location,
+    Mark,
+    Source,
+    Step,
+)
 from . import summary
 from .backward.payload import Passes
+from .context import Context
 from .dot import frame_id
 from .drawing import Drawing
 from .folding import Box, module_token
-from .rows import Json, Rows
+from .memory_map import memory_payload
+from .rows import Json, Rows, wrong_grads
 
 LONG_FILE = 300  # lines; of a longer one, only what is near a step is sent
 CONTEXT_LINES = 4
@@ -23,7 +36,7 @@ class _StepIndex:
     """Finds the step for a moment, and numbers the files."""
 
     def __init__(self, report: Report) -> None:
-        recording = report.recording
+        self.recording = recording = report.recording
         self.steps = recording.steps
         self.findings = report.findings
         self.main_file = recording.main_file
@@ -55,14 +68,14 @@ def _source(source: Source, report: Report) -> Json:
     return {"label": source.file_label, "lines": [[n, source.lines[n - 1]] for n in numbers]}
 
 
-def _mark(mark: Mark, index: _StepIndex) -> Json:
+def _mark(mark: Mark, context: Context, index: _StepIndex) -> Json:
     location = mark.place.location
     library = location.library
     return {
         **index.line(location),
         "role": mark.role,
         "source": location.source,
-        "remark": mark.remark,
+        "remark": context.remark(mark),
         "library": library
         and {"path": library.filename, "line": library.lineno, "source": library.source},
         "step": index.by_clock.get(mark.place.clock),
@@ -97,12 +110,14 @@ def _fix(fix: Fix, place: tuple[int, int], index: _StepIndex) -> Json:
 
 
 def _finding(finding: Finding, number: int, index: _StepIndex) -> Json:
+    context = Context(finding, index.recording)
     return {
         "kind": finding.kind,
         "severity": finding.severity,
         "headline": finding.headline,
         "count": finding.count,
-        "marks": [_mark(mark, index) for mark in finding.marks],
+        "marks": [_mark(mark, context, index) for mark in finding.marks],
+        "where": context.of_culprit(),
         "table": finding.table,
         "why": finding.why,
         "suggestion": finding.suggestion,
@@ -200,6 +215,12 @@ def first_step(report: Report) -> int:
     return writing[0] if writing else changing[-1] if changing else 0
 
 
+def _flags(step: Step, marks: list[Mark]) -> list[Flag]:
+    """What the findings and the backward pass say of a step's tensors."""
+    flags = [mark.flag for mark in marks if mark.flag and mark.place.clock == step.clock]
+    return flags + wrong_grads(step)
+
+
 def payload(report: Report, drawing: Drawing) -> dict[str, Any]:
     index, rows, passes = _StepIndex(report), Rows(), Passes(report.recording)
     marks = [mark for finding in report.findings for mark in finding.marks]
@@ -207,12 +228,15 @@ def payload(report: Report, drawing: Drawing) -> dict[str, Any]:
     further, unchecked = summary.further_gaps(report), summary.unchecked(report)
     return {
         "summary": summary.summary(report),
+        "isNotebook": recording.naming.is_notebook,
+        "maxNodes": recording.naming.setting("max_nodes"),
         "isAllClear": report.is_all_clear,
         "isComplete": recording.is_complete,
         "unchecked": [gap for gap in further if gap in unchecked],
         "remarks": [gap for gap in further if gap not in unchecked],
         "findings": [_finding(finding, n, index) for n, finding in enumerate(report.findings)],
         "sources": [_source(source, report) for source in index.sources],
+        "memory": memory_payload(recording, rows.letter),  # first, so that its letters start at A
         "steps": [
             {
                 **index.line(step.location),
@@ -221,9 +245,7 @@ def payload(report: Report, drawing: Drawing) -> dict[str, Any]:
                 "function": step.function,
                 "turns": step.iterations,
                 "writes": step.writes,
-                "rows": rows.of(
-                    step.changes, [m.flag for m in marks if m.flag and m.place.clock == step.clock]
-                ),
+                "rows": rows.of(step.changes, _flags(step, marks)),
             }
             for step in index.steps
         ],

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import product
 from typing import Any
 
-from ..model import Change, ChangeKind, Flag, Region, TensorState
+from ..model import Change, ChangeKind, Flag, Region, Step, TensorState
 from . import numbers
 
 MAX_ROWS = 6  # past this, the members of one model or container share a row
@@ -45,28 +45,54 @@ def strip(state: TensorState, written: Region | None) -> str:
     return "".join(".oxw"[(cell in covered) + 2 * (cell in hit)] for cell in range(count))
 
 
+def wrong_grads(step: Step) -> list[Flag]:
+    """A flag for each name of a `.grad` that this step's backward has put a wrong gradient into."""
+    labels = {}
+    for run in step.backward:
+        if run.is_tainted and run.leaf and run.grad_after is not None:
+            is_measured = any(right and right.difference for right in run.right_incoming or ())
+            labels[f"{run.leaf}.grad"] = "wrong" if is_measured else "may be wrong"
+    grads = [(c.name, c.after.object_id) for c in step.changes if c.after is not None]
+    by_object = {identity: labels[name] for name, identity in grads if name in labels}
+    return [Flag(name, by_object[identity]) for name, identity in grads if identity in by_object]
+
+
 class Rows:
+    """The rows of one view's steps. A storage has the same letter in all of them."""
+
     def __init__(self) -> None:
         self._letters: dict[int, int] = {}
         self._values_left = MAX_SHOWN_VALUES
 
+    def letter(self, memory: int) -> int:
+        return self._letters.setdefault(memory, len(self._letters))
+
     def of(self, changes: list[Change], flags: Sequence[Flag] = ()) -> list[Json]:
+        labels = {flag.name: flag.label for flag in flags}
         families: dict[object, list[Change]] = {}
-        for change in changes:
+        for change in sorted(changes, key=lambda change: change.name not in labels):
             family = _FAMILY.fullmatch(change.name) if len(changes) > MAX_ROWS else None
-            key = (family.groups(), change.kind, change.scope) if family else id(change)
-            families.setdefault(key, []).append(change)
+            alike = change.kind, change.scope, labels.get(change.name)
+            families.setdefault((family.groups(), alike) if family else id(change), []).append(
+                change
+            )
         rows: list[Json] = []
         for members in families.values():
-            rows += [self._group(members)] if len(members) > 2 else map(self._row, members)
+            shown = [self._group(members)] if len(members) > 2 else list(map(self._row, members))
+            if label := labels.get(members[0].name):
+                shown = [{**row, "flag": label} for row in shown]
+            rows += shown
         if len(rows) > 3 * MAX_ROWS:
             rest = sum(row.get("count", 1) for row in rows[3 * MAX_ROWS :])
             rows[3 * MAX_ROWS :] = [{"name": "…", "kind": "more", "count": rest, "examples": []}]
+        changed = {change.name for change in changes}
         for flag in flags:
-            self._flag(rows, flag)
+            if flag.name not in changed:
+                self._flag(rows, flag)
         return rows
 
     def _flag(self, rows: list[Json], flag: Flag) -> None:
+        """Show what a finding says of a tensor that the step has not changed under that name."""
         row = next((row for row in rows if row["name"] == flag.name), None)
         if row is None and flag.state is not None:
             row = self._row(Change(flag.name or "(no name)", ChangeKind.CREATED, None, flag.state))
@@ -115,9 +141,6 @@ class Rows:
         if state.values is not None and len(state.values) <= self._values_left:
             self._values_left -= len(state.values)
             values = numbers.spaced(state.values, beside.values if beside else None)
-        letter = None
-        if state.memory is not None:
-            letter = self._letters.setdefault(state.memory, len(self._letters))
         return [
             None if state.address is None else hex(state.address),
             hex(state.object_id),
@@ -125,6 +148,6 @@ class Rows:
             state.grad_fn,
             state.requires_grad,
             state.shape,
-            letter,
+            None if state.memory is None else self.letter(state.memory),
             values,
         ]

@@ -1,4 +1,4 @@
-import { count, h, wrappable } from "./dom";
+import { h, wrappable } from "./dom";
 import type { Selection } from "./selection";
 
 const KEYWORDS =
@@ -61,7 +61,6 @@ export function codePane(selection: Selection): HTMLElement {
   });
 
   const scroller = h(".scroller", listing);
-  const where = h("span.where");
   let current: HTMLElement[] = [];
   const update = () => {
     const step = selection.step;
@@ -79,18 +78,14 @@ export function codePane(selection: Selection): HTMLElement {
       made.classList.add("made");
       current.unshift(made);
     }
-    const turns = step.turns.map(count).join(".");
-    where.textContent = [step.function && `in ${step.function}`, turns && `iteration ${turns}`]
-      .filter(Boolean)
-      .join(", ");
     // `scrollIntoView` would scroll the notebook too.
     const top = current[0]?.offsetTop ?? 0;
-    if (top < scroller.scrollTop + 20 || top > scroller.scrollTop + scroller.clientHeight - 40) {
+    if (top < scroller.scrollTop || top > scroller.scrollTop + scroller.clientHeight - 20) {
       scroller.scrollTop = top - scroller.clientHeight / 2;
     }
   };
   selection.onChange(update);
   new ResizeObserver(update).observe(scroller);
   update();
-  return h("section.pane.code", h("header", "Code", where), scroller);
+  return h("section.pane.code", scroller);
 }

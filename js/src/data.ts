@@ -1,4 +1,4 @@
-// What inplace_magic/view/payload.py, rows.py and backward/ send.
+// What inplace_magic/view/payload.py, rows.py, memory_map.py and backward/ send.
 
 export interface Line {
   file: number;
@@ -18,7 +18,7 @@ export type State = [
 
 export interface Row {
   name: string;
-  kind: "created" | "rebound" | "written" | "deleted" | "more" | "flagged";
+  kind: "created" | "rebound" | "written" | "adjusted" | "deleted" | "more" | "flagged";
   flag?: string; // what a finding says of it
   via?: string;
   scope?: string;
@@ -40,6 +40,45 @@ export interface Step extends Line {
   turns: number[];
   writes: number;
   rows: Row[];
+}
+
+/** `cells` is a strip, as in `Row`. */
+export type Pointer = [
+  name: string,
+  scope: string | null,
+  shape: number[] | null,
+  version: number | null,
+  cells: string,
+  isWhole: boolean,
+];
+
+export interface Storage {
+  /** Its letter. */
+  key: number;
+  address: string | null;
+  version: number | null;
+  size: string;
+  values: string[] | null;
+  names: Pointer[];
+}
+
+/** A model, an optimizer or a long container. */
+export interface Holder {
+  key: string;
+  className: string;
+  holders: [name: string, scope: string | null][];
+}
+
+export type Write = [step: number, label: string];
+
+export interface Memory {
+  rows: (Storage | Holder)[];
+  /** By step: indexes into `rows`. Null for a step that was not kept in full. */
+  steps: (number[] | null)[];
+  /** The steps whose map had no room for some rows or names. */
+  partial: number[];
+  writes: [key: number | string, writes: Write[]][];
+  hasAllSteps: boolean;
 }
 
 export interface Mark extends Line {
@@ -81,6 +120,7 @@ export interface Finding {
   headline: string;
   count: number;
   marks: Mark[];
+  where: string;
   table: string[][];
   why: string;
   suggestion: string;
@@ -165,6 +205,9 @@ export interface Advice {
 
 export interface Data {
   summary: string;
+  isNotebook: boolean;
+  /** What the reader calls that limit. */
+  maxNodes: string;
   isComplete: boolean;
   isAllClear: boolean;
   unchecked: string[];
@@ -172,6 +215,7 @@ export interface Data {
   findings: Finding[];
   sources: { label: string; lines: [number, string][] }[];
   steps: Step[];
+  memory: Memory;
   passes: Record<number, Pass>;
   start: number;
   graph: Graph;

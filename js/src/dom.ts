@@ -27,14 +27,11 @@ export function button(
   return element;
 }
 
+/** host/keyboard.ts lets Enter and Space click it. */
 export function clickable(element: HTMLElement, action: () => void): HTMLElement {
   element.classList.add("clickable");
   element.tabIndex = 0;
   element.addEventListener("click", action);
-  element.addEventListener("keydown", (event) => {
-    const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey);
-    if (event.key === "Enter" && isPlain) action();
-  });
   return element;
 }
 

@@ -93,6 +93,7 @@ function card(finding: Finding, selection: Selection, remedy: HTMLElement): HTML
       ".story",
       ...finding.marks.map((mark) => markRow(mark, selection.data, selection, spansFiles)),
       finding.table.length > 0 && sentence("", figures(finding)),
+      finding.where && sentence("where", h("span.remark", ...prose(finding.where))),
       sentence("why", ...prose(finding.why)),
       remedy,
     ),

@@ -7,9 +7,8 @@ import { insertCellBelow, isInNotebook, replaceCell } from "./host/notebook";
 /** The kernel's part of Apply. It is null until a kernel has answered. */
 export interface Applier {
   apply: ((id: Fix["id"]) => Promise<Applied>) | null;
+  isNotebook: boolean;
 }
-
-const UNLINKED = "Apply needs the kernel that ran this cell. Run the cell again.";
 
 function diffOf(fix: Fix): HTMLElement {
   const ownLabel = fix.cells.find((cell) => cell.isOwn)?.label;
@@ -25,17 +24,44 @@ function diffOf(fix: Fix): HTMLElement {
   return h("pre.diff", ...rows);
 }
 
-async function report(control: HTMLElement, done: string, work: () => Promise<unknown>) {
-  const result = await work().catch(() => false);
-  control.textContent = result === false ? "That did not work here" : done;
+/** A button, or the text itself where the page may not write to the clipboard. */
+function copyControl(cell: EditedCell): HTMLElement {
+  const name = cell.isOwn ? "cell" : cell.label;
+  const text = h(
+    "details.to-copy.if-walled",
+    h("summary", `Repaired ${name}, to copy`),
+    h("pre", cell.body),
+  );
+  const copy = button(
+    `Copy repaired ${name}`,
+    "Copy the code as it ran, with this repair",
+    async () => {
+      try {
+        await navigator.clipboard.writeText(cell.body);
+        copy.textContent = "Copied";
+      } catch {
+        copy.remove();
+        text.classList.remove("if-walled");
+        text.toggleAttribute("open", true);
+      }
+    },
+  );
+  copy.classList.add("if-open");
+  return h(".copy", copy, text);
 }
 
-function copyButton(cell: EditedCell): HTMLElement {
-  const name = cell.isOwn ? "cell" : cell.label;
-  const copy = button(`Copy repaired ${name}`, "Copy the code as it ran, with this repair", () =>
-    report(copy, "Copied", async () => navigator.clipboard.writeText(cell.body)),
+/** What to run in the place of Apply, where no kernel has answered. */
+function applyByHand({ id: [finding, position] }: Fix, isNotebook: boolean): HTMLElement {
+  if (!isNotebook) return h(".remark.if-unlinked", ...prose("To make this edit, add `--apply`."));
+  const fix = `last_trace().findings[${finding}].fixes[${position}]`;
+  return h(
+    ".if-unlinked",
+    h(
+      ".remark",
+      "To apply it, run this in the kernel that ran the cell, before you watch another:",
+    ),
+    h("pre.call", `import inplace_magic; inplace_magic.${fix}.apply()`),
   );
-  return copy;
 }
 
 /** A double click means one click. */
@@ -61,9 +87,9 @@ async function applied(
   onLeft: (cell: EditedCell) => void,
 ): Promise<Applied> {
   const said: string[] = [];
-  if (reachesOut(fix)) {
-    const answer = await applier.apply?.(fix.id);
-    if (!answer?.done) return answer ?? { done: false, said: UNLINKED };
+  if (reachesOut(fix) && applier.apply) {
+    const answer = await applier.apply(fix.id);
+    if (!answer.done) return answer;
     said.push(answer.said);
   }
   const left = fix.cells.filter((cell) => !replaceCell(host, cell));
@@ -71,11 +97,12 @@ async function applied(
   if (!reachesOut(fix) && left.length > 0)
     return { done: false, said: "This cell has changed since the run, so it was left as it is." };
   // An edit that was not verified may be to a line that has to run again.
+  const why = isInNotebook(host) ? "it may have been edited" : "cells cannot be edited from here";
   for (const cell of fix.cells) {
     const name = cell.isOwn ? "This cell" : cell.label;
     said.push(
       left.includes(cell)
-        ? `${name} was left as it is, since it may have been edited. Make the change above in it by hand.`
+        ? `${name} was left as it is, since ${why}. Make the change above in it by hand.`
         : `${name} now has the repaired text${cell.isOwn || !fix.verified ? "" : ", and need not be rerun"}.`,
     );
   }
@@ -90,7 +117,7 @@ function controls(fix: Fix, host: HTMLElement, applier: Applier): HTMLElement[] 
   status.setAttribute("role", "status");
   const places = [...fix.files, ...fix.cells.map((c) => (c.isOwn ? "this cell" : c.label))];
   const live = reachesOut(fix) ? ", and update the live model without touching its weights" : "";
-  const copies = new Map(fix.cells.map((cell) => [cell, copyButton(cell)]));
+  const copies = new Map(fix.cells.map((cell) => [cell, copyControl(cell)]));
   // Pasting the text that ran over a cell that was edited since would lose those edits.
   const dropCopy = (cell: EditedCell) => isInNotebook(host) && copies.get(cell)?.remove();
   const apply = onceAtATime("Apply", `Edit ${places.join(" and ")}${live}`, async () => {
@@ -109,14 +136,15 @@ function controls(fix: Fix, host: HTMLElement, applier: Applier): HTMLElement[] 
   const insert = onceAtATime(
     "Insert as new cell",
     "Add it below this cell, which stays as it is",
-    () => report(insert, "Inserted", () => insertCellBelow(host, fix.cell.trimEnd())),
+    async () => {
+      const isDone = await insertCellBelow(host, fix.cell.trimEnd());
+      insert.textContent = isDone ? "Inserted" : "That did not work here";
+    },
   );
-  const group = h(".group", apply, ...copies.values(), insert);
-  new ResizeObserver(() => {
-    apply.hidden = !(reachesOut(fix) || isInNotebook(host));
-    insert.hidden = reachesOut(fix) || !isInNotebook(host);
-  }).observe(group);
-  return [group, status];
+  insert.classList.add("if-editable");
+  apply.classList.add(reachesOut(fix) ? "if-linked" : "if-editable");
+  const group = h(".group", apply, ...copies.values(), !reachesOut(fix) && insert);
+  return reachesOut(fix) ? [group, applyByHand(fix, applier.isNotebook), status] : [group, status];
 }
 
 /** Only a repair that changes no result is green. */

@@ -23,7 +23,14 @@ export function toolbar(selection: Selection, moves: () => Moves): HTMLElement {
   });
   const counter = h("span.counter");
   counter.setAttribute("aria-live", "polite");
-  const over = control("Over", "Step over calls and folded boxes (↓ and ↑)", "ArrowDown");
+  const where = h("span.where");
+  const over = control(
+    "",
+    "Go on without going into a call or a folded box (↓ and ↑)",
+    "ArrowDown",
+  );
+  over.classList.add("over");
+  over.removeAttribute("aria-label");
   const backward = control("", "Follow the gradient node by node, or leave again (G)", "g");
   backward.classList.add("into");
   backward.removeAttribute("aria-label");
@@ -39,6 +46,7 @@ export function toolbar(selection: Selection, moves: () => Moves): HTMLElement {
     ),
     slider,
     counter,
+    where,
     h(
       ".group",
       over,
@@ -56,19 +64,27 @@ export function toolbar(selection: Selection, moves: () => Moves): HTMLElement {
   const hasFolds = Object.values(selection.data.graph.boxes).some((box) => box.title);
   over.hidden = !steps.some((step) => step.depth > 0) && !(hasFolds && "g" in moves());
 
+  where.hidden = !steps.some((step) => step.function || step.turns.length > 0);
+
   const update = () => {
-    const { run, pass, index, runIndex } = selection;
+    const { step, run, pass, index, runIndex } = selection;
     slider.max = String((run && pass ? pass.runs : steps).length - 1);
     slider.value = String(runIndex ?? index);
     const node = run && pass ? `, node ${count(run.number)} of ${count(pass.length)}` : "";
     counter.textContent = `step ${index + 1} of ${steps.length}${node}`;
+    const turns = step?.turns.map(count).join(".");
+    where.textContent = [step?.function && `in ${step.function}`, turns && `iteration ${turns}`]
+      .filter(Boolean)
+      .join(", ");
+    over.textContent = run ? "Skip this box" : "Skip calls";
     backward.textContent = run ? "Leave backward" : "Step through backward";
     bar.classList.toggle("inside", Boolean(run));
     const current = moves();
     for (const [element, key] of keys) {
-      const [step, toRun = null] = current[key]?.() ?? [];
+      const [toStep, toRun = null] = current[key]?.() ?? [];
       // Not `disabled`, which would drop the keyboard focus.
-      const leadsNowhere = !selection.has(step, toRun) || (step === index && toRun === runIndex);
+      const leadsNowhere =
+        !selection.has(toStep, toRun) || (toStep === index && toRun === runIndex);
       element.setAttribute("aria-disabled", String(leadsNowhere));
     }
   };

@@ -145,6 +145,10 @@ class Names:
             if is_tensor(found.value):
                 yield Named(namespace, found.path, found.value)
 
+    def indexed(self, serial: int) -> list[Name]:
+        """The names that have led to a memory. Some may no longer do so."""
+        return list(self._by_memory.get(serial, ()))
+
     def on(self, memory: Memory) -> list[Named]:
         return self.on_serial(memory.serial)
 

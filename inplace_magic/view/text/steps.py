@@ -74,4 +74,4 @@ def _address(state: TensorState) -> str:
 
 
 def _history(state: TensorState) -> str:
-    return state.grad_fn or ("leaf, requires grad" if state.requires_grad else "leaf")
+    return state.grad_fn or ("leaf: gets a .grad" if state.requires_grad else "no gradient")

@@ -21,12 +21,17 @@ function figure({ values, shape, norm, flag }: Figure, unlike?: Figure): HTMLEle
 
 function row(entry: Entry): HTMLElement {
   const { before, right } = entry;
-  const { shape } = entry.figure;
+  const { shape, values } = entry.figure;
   const isTainted = entry.is_wrong && !right && entry.role !== "saved";
   return h(
     `tr.${entry.is_wrong ? "wrong" : ""}`,
     h("td", h(`span.tag.${entry.role === "saved" ? "saved" : "gradient"}`, ROLES[entry.role])),
-    h("td.name", ...wrappable(entry.name), shape && h("small", shapeText(shape))),
+    h(
+      "td.name",
+      ...wrappable(entry.name),
+      shape && !values && h("span.shape", shapeText(shape)),
+      h("small.note", ...wrappable(entry.note)),
+    ),
     h(
       "td",
       h(
@@ -36,16 +41,15 @@ function row(entry: Entry): HTMLElement {
         figure(entry.figure, right ?? before),
         right && h(".right", h("span.tag.verified", "should be"), figure(right)),
         entry.difference && h("span.difference", entry.difference),
-        isTainted && h("span.tag.raised", "tainted"),
+        isTainted && h("span.tag.raised", "wrong too"),
       ),
     ),
-    h("td.note", entry.note),
   );
 }
 
 function heading(...content: Parameters<typeof h>[1][]): HTMLElement {
   const cell = h("td", ...content);
-  cell.setAttribute("colspan", "4");
+  cell.setAttribute("colspan", "3");
   return h("tr.heading", cell);
 }
 

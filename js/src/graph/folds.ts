@@ -18,7 +18,6 @@ const MESSAGES = {
   free: "Drawing…",
   busy: "The kernel is busy. The graph is redrawn as soon as it is free.",
   gone: "The kernel no longer holds this trace. Run the cell again to open or fold boxes.",
-  unlinked: "Opening a box needs the kernel that ran this cell, and none has answered.",
 };
 
 /** Which boxes are open. Only the kernel can draw the graph anew. */
@@ -31,6 +30,8 @@ export class Folds {
   private wanted: Map<string, string> | null = null;
 
   constructor(
+    /** What to do in its place, where no kernel has answered. */
+    private unlinked: string,
     private say: (status: string) => void,
     private show: (drawing: Drawing, token: string | undefined) => void,
   ) {
@@ -41,6 +42,10 @@ export class Folds {
   link(kernel: Kernel): void {
     this.kernel = kernel;
     if (this.wanted) this.ask(this.wanted);
+  }
+
+  get isLinked(): boolean {
+    return this.kernel !== null;
   }
 
   open(token: string, label: string): void {
@@ -54,7 +59,7 @@ export class Folds {
   private async ask(wanted: Map<string, string>): Promise<void> {
     const { kernel } = this;
     this.wanted = wanted;
-    if (!kernel) return this.say(MESSAGES.unlinked);
+    if (!kernel) return this.say(this.unlinked);
     let state = await kernel.state();
     if (state !== "gone")
       kernel.draw([...wanted.keys()]).then((drawing) => this.take(drawing, wanted));

@@ -1,8 +1,8 @@
 import { Flow } from "../backward/flow";
-import type { Box, Graph, Route } from "../data";
+import type { Box, Data, Graph, Route } from "../data";
 import { button, download, h, prose } from "../dom";
 import type { Selection } from "../selection";
-import { type Drawing, Folds } from "./folds";
+import { type Drawing, Folds, type Kernel } from "./folds";
 import { Search } from "./search";
 import { Viewport } from "./viewport";
 
@@ -10,22 +10,32 @@ const LEGEND: [selector: string, swatch: string, label: string][] = [
   [".node.leaf", "leaf", "leaf"],
   [".node.op", "op", "op"],
   [".node.tensor", "tensor", "no gradient"],
-  [".node.inplace:not(.unrecorded,.folded)", "inplace", "in place"],
-  [".node.unrecorded", "inplace.unrecorded", "write autograd does not record"],
-  [".node.folded", "folded", "folded: click to open"],
-  [".edge.stale", "stale", "saved tensor gone stale"],
+  [".node.inplace:not(.unrecorded,.folded,.faulty)", "inplace", "in place"],
+  [".node.faulty", "faulty", "at fault"],
+  [".node.unrecorded:not(.faulty)", "inplace.unrecorded", "write autograd does not record"],
+  [".node.folded", "folded", "folded"],
+  [".edge.stale", "stale", "spoiled what it saved"],
   [".flow .carried:not(.wrong)", "carried", "gradient"],
   [".flow .wrong", "carried.wrong", "wrong gradient"],
 ];
 const NOT_KEPT =
   "These iterations were counted, but not kept one by one. Raise max_steps to see them.";
 
+const [LOWEST, HIGHEST] = [170, 560];
+const AROUND_PICTURE = 80; // the pane's header and legend, and a margin
+
+/** How to see inside a folded box with no kernel to ask. */
+function otherWayToOpen({ isNotebook, maxNodes }: Data): string {
+  const start = "Opening a box needs the kernel, and this view has no link to one.";
+  if (!isNotebook) return `${start} To fold less, raise \`${maxNodes}\` and run it again.`;
+  return `${start} Run the cell with \`--view widget\`, or fold less with \`%config AutogradWatch.${maxNodes} = 600\`.`;
+}
+
 export class GraphPane {
   readonly element: HTMLElement;
-  readonly folds = new Folds(
-    (text) => this.say(text),
-    (drawing, token) => this.redraw(drawing, token),
-  );
+  /** The height at which the pane shows all of its first picture. */
+  readonly wantedHeight: number = LOWEST;
+  private folds: Folds;
   readonly search = new Search((found, current) => this.showFound(found, current));
   /** Told when the boxes have changed. */
   onRedraw = () => {};
@@ -45,28 +55,41 @@ export class GraphPane {
   ) {
     const { viewport } = this;
     this.graph = selection.data.graph;
+    this.folds = new Folds(
+      otherWayToOpen(selection.data),
+      (text) => this.say(text),
+      (drawing, token) => this.redraw(drawing, token),
+    );
+    const saving = selection.data.isNotebook ? "--save graph.html" : "trace.to_html()";
     const tools = h(
       ".group",
       button("−", "Zoom out", () => viewport.zoom(1 / 1.3)),
       button("+", "Zoom in (or Ctrl and the wheel)", () => viewport.zoom(1.3)),
       button("Fit", "Show the whole graph", () => viewport.fit()),
-      button("SVG", "Download the graph", () =>
-        download("autograd.svg", "image/svg+xml", this.svg ?? ""),
+      h(
+        ".group.if-open",
+        button("SVG", "Download the graph", () =>
+          download("autograd.svg", "image/svg+xml", this.svg ?? ""),
+        ),
+        windowControl,
       ),
-      windowControl,
     );
-    const header = h("header", "Graph", svg !== null && this.search.element, svg !== null && tools);
+    const header = svg !== null && h("header", this.search.element, tools);
     this.status.setAttribute("role", "status");
     const stage = h(".stage", viewport.frame, this.status);
-    this.element = h("section.pane.graph", header, stage, this.folds.element, this.legend);
+    const larger = h("p.gap.if-walled", ...prose(`For a page of its own, use \`${saving}\`.`));
+    this.element = h("section.pane.graph", header, stage, this.folds.element, this.legend, larger);
     if (svg === null) {
       const message = this.graph.problem ?? "Nothing to draw: no tensor was computed or written.";
       viewport.frame.append(h("p.empty", ...prose(message)));
       return;
     }
     const height = this.load(svg).height.baseVal.value;
-    viewport.frame.style.setProperty("--wanted", `${Math.min(Math.max(height + 30, 170), 430)}px`);
+    this.wantedHeight = Math.min(Math.max(height + AROUND_PICTURE, LOWEST), HIGHEST);
     viewport.frame.addEventListener("click", (event) => this.onClick(event));
+    viewport.frame.addEventListener("focusin", ({ target }) => {
+      if ((target as Element).matches(":focus-visible")) viewport.reveal([target as Element]);
+    });
     selection.onChange(() => {
       this.revealed = [];
       viewport.reveal(this.paint());
@@ -79,19 +102,29 @@ export class GraphPane {
     return this.graph.routes[this.selection.index];
   }
 
+  link(kernel: Kernel): void {
+    this.folds.link(kernel);
+    this.paint();
+  }
+
   box(id: number | string | null | undefined): Box | undefined {
     return this.graph.boxes[String(id)];
   }
 
   private say(text: string): void {
-    if (this.status.textContent !== text) this.status.textContent = text;
+    if (this.status.textContent !== text.replaceAll("`", ""))
+      this.status.replaceChildren(...(text ? [h("span", ...prose(text))] : []));
   }
 
   private load(svg: string): SVGSVGElement {
     const parsed = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
     const picture = document.importNode(parsed, true) as unknown as SVGSVGElement;
-    picture.setAttribute("role", "img");
+    picture.setAttribute("role", "group");
     picture.setAttribute("aria-label", "The autograd graph");
+    for (const node of picture.querySelectorAll(".node")) {
+      node.setAttribute("tabindex", "0");
+      node.setAttribute("role", "button");
+    }
     for (const id of Object.keys(this.graph.frames)) {
       const title = picture.getElementById(id)?.querySelector("text");
       title?.classList.add("closes");
@@ -105,6 +138,7 @@ export class GraphPane {
   }
 
   private redraw({ graph, svg }: Drawing, token: string | undefined): void {
+    const hadFocus = this.viewport.frame.querySelector(":focus") !== null;
     this.graph = graph;
     this.load(svg ?? "");
     const revealed = this.idsWhere((box) => token !== undefined && box.inside.includes(token));
@@ -113,6 +147,8 @@ export class GraphPane {
     if (complete > this.selection.index) this.selection.select(complete);
     this.revealed = revealed;
     this.frameWhatMatters();
+    if (hadFocus)
+      (this.nodes(revealed)[0] as SVGElement | undefined)?.focus({ preventScroll: true });
     this.onRedraw();
   }
 
@@ -131,7 +167,9 @@ export class GraphPane {
     );
     const current = this.paint();
     const isAtStart = this.selection.index === this.selection.data.start && !this.selection.run;
-    const important = [...this.nodes([...this.revealed, ...(isAtStart ? marked : [])]), ...current];
+    const cited = isAtStart ? this.nodes(marked) : [];
+    const faulty = cited.filter((node) => node.classList.contains("faulty"));
+    const important = [...this.nodes(this.revealed), ...faulty, ...cited, ...current];
     this.viewport.open(important.length ? important : this.nodes(Object.keys(this.graph.boxes)));
   }
 
@@ -162,7 +200,10 @@ export class GraphPane {
     const labels = this.flow?.show(done, this.route) ?? [];
     this.legend.replaceChildren(
       ...LEGEND.filter(([selector]) => this.viewport.frame.querySelector(selector)).map(
-        ([, swatch, label]) => h("span", h(`i.${swatch}`), label),
+        ([, swatch, label]) => {
+          const opens = swatch === "folded" && this.folds.isLinked;
+          return h("span", h(`i.${swatch}`), label, opens && ": click to open");
+        },
       ),
     );
     return [...current, ...labels];
@@ -170,7 +211,7 @@ export class GraphPane {
 
   private onClick(event: MouseEvent): void {
     const shape = (event.target as Element).closest(".node, .closes");
-    if (!shape || this.viewport.dragged) return;
+    if (!shape || (event.isTrusted && this.viewport.dragged)) return;
     this.say("");
     const token = this.graph.frames[shape.closest(".cluster")?.id ?? ""];
     if (token) this.folds.close(token);

@@ -9,7 +9,7 @@ function matches(boxes: Graph["boxes"], query: string): string[] {
   return exact.length > 0 ? exact : having((name) => name.includes(query));
 }
 
-/** Finds boxes by the name of a variable or module, also inside folded ones. */
+/** Finds boxes by the name of a variable, module or op, also inside folded ones. */
 export class Search {
   readonly element: HTMLElement;
   private input = h("input") as HTMLInputElement;
@@ -18,15 +18,19 @@ export class Search {
   private position = 0;
 
   constructor(private show: (found: string[], current: string | undefined) => void) {
-    Object.assign(this.input, { type: "search", placeholder: "Find a name", spellcheck: false });
-    this.input.setAttribute("aria-label", "Find a variable or module");
+    Object.assign(this.input, {
+      type: "search",
+      placeholder: "Find name or op",
+      spellcheck: false,
+    });
+    this.input.setAttribute("aria-label", "Find a variable, module or op");
     this.tally.setAttribute("aria-live", "polite");
     this.input.addEventListener("input", () => this.go(0));
     // Not `keydown`, which host/keyboard.ts stops before it gets here.
     this.input.addEventListener("keyup", (event) => {
       if (event.key === "Enter" && !event.shiftKey && !event.ctrlKey) this.go(this.position + 1);
     });
-    this.element = h(".search", this.tally, this.input);
+    this.element = h(".search", this.input, this.tally);
   }
 
   load(boxes: Graph["boxes"]): void {

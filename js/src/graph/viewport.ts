@@ -1,4 +1,5 @@
 const READABLE = 0.8;
+const SMALLEST = 0.65; // to show all of a picture, or all of its width
 const LARGEST_FIT = 1.1;
 const MARGIN = 12;
 const BORDER = 18; // kept free around the picture, where labels of the gradient may lie
@@ -30,7 +31,7 @@ export class Viewport {
     // A plain wheel keeps scrolling the notebook, if one is in sight. A pinch is Ctrl and wheel.
     frame.addEventListener("wheel", (event) => {
       const zooms = event.ctrlKey || event.metaKey;
-      if (!zooms && !frame.closest("[popover]")) return;
+      if (!zooms && !frame.closest("dialog")) return;
       event.preventDefault();
       const { left, top } = frame.getBoundingClientRect();
       if (zooms)
@@ -86,11 +87,19 @@ export class Viewport {
     this.place((clientWidth - width * scale) / 2, (clientHeight - height * scale) / 2, scale);
   }
 
-  /** The whole picture if its text stays readable, else the part that matters. */
+  /** The whole picture if its text stays readable, else the part that matters, first things first. */
   open(important: Element[]): void {
-    const fitsWhole = this.fittingScale() >= 0.65;
-    this.fit(fitsWhole ? undefined : READABLE);
-    if (!fitsWhole) this.reveal(important, true);
+    if (this.fittingScale() >= SMALLEST) {
+      this.fit();
+      return;
+    }
+    const room = this.frame.clientWidth - MARGIN;
+    const scale =
+      room / this.size[0] >= SMALLEST ? Math.min(room / this.size[0], READABLE) : READABLE;
+    this.fit(scale);
+    const width = important[0]?.getBoundingClientRect().width ?? 0;
+    if (width > room) this.fit((scale * room) / width);
+    this.reveal(important, true);
   }
 
   /** Centres on as many of the elements as fit together, if they are not in sight already. */

@@ -1,26 +1,52 @@
-// The viewer takes its own keys, and leaves every other to the notebook around it.
+// The viewer takes its own keys. It leaves the others to the notebook around it, while that is in sight.
 
-/** `handle` gets a key with letters in lower case, and says whether it was ours. */
-export function onOwnKeys(root: HTMLElement, handle: (key: string) => boolean): void {
-  const listener = (event: KeyboardEvent) => {
-    const path = event.composedPath();
-    if (!path.includes(root)) return;
+const CONTROLS = "button, summary, input, .clickable, .node";
+
+/** Enter and Space work a control, and Tab leaves it. To Jupyter, each would be a command. */
+function isForControl(target: Element, event: KeyboardEvent): boolean {
+  if (event.key === "Tab") return true;
+  if (event.shiftKey || !["Enter", " "].includes(event.key) || !target.matches(CONTROLS))
+    return false;
+  if (!target.matches("button, summary, input")) {
+    event.preventDefault();
+    target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+  }
+  return true;
+}
+
+/**
+ * `handle` gets a key with letters in lower case, and says whether it was ours. While `isAlone`,
+ * the notebook is hidden, and hears only of saving: X would cut a cell unseen.
+ */
+export function onOwnKeys(
+  root: HTMLElement,
+  handle: (key: string) => boolean,
+  isAlone: () => boolean,
+): void {
+  const isOurs = (event: KeyboardEvent): boolean => {
+    const target = event.composedPath()[0] as Element;
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    const isChord =
-      event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && key.length > 1);
-    const isTyping = (path[0] as Element).matches("input[type=search]");
-    if (isTyping && key !== "Escape") {
-      // To Jupyter, X would mean "cut this cell", and Ctrl+A "select all cells".
-      const runsOrSaves = isChord && (key === "Enter" || key === "s");
-      if (!runsOrSaves) event.stopPropagation();
-    } else if (!isChord && handle(key)) {
+    const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+    const isChord = hasModifier || (event.shiftKey && key.length > 1);
+    if (hasModifier && key === "s") return false;
+    if (target.matches("input[type=search]") && key !== "Escape")
+      return isAlone() || !(isChord && key === "Enter");
+    if (!isChord && handle(key)) {
       event.preventDefault();
-      event.stopPropagation();
+      return true;
     }
+    return (!hasModifier && isForControl(target, event)) || isAlone();
+  };
+  const listener = (event: KeyboardEvent) => {
+    if (!isAlone() && !event.composedPath().includes(root))
+      window.removeEventListener("keydown", listener, true);
+    else if (isOurs(event)) event.stopPropagation();
   };
   // Notebook 7 takes keys on their way down, at the document. Only the window comes before that.
   root.addEventListener("focusin", () => window.addEventListener("keydown", listener, true));
-  root.addEventListener("focusout", () => window.removeEventListener("keydown", listener, true));
+  root.addEventListener("focusout", () => {
+    if (!isAlone()) window.removeEventListener("keydown", listener, true);
+  });
 }
 
 /** A focused row or button that goes away would drop the focus to the page, and the keys too. */

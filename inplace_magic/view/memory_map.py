@@ -1,0 +1,191 @@
+"""The map of memory as the viewer reads it. `js/src/data.ts` has the matching types."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import product
+from operator import mul
+
+from ..findings.report import Recording
+from ..model import Change, ChangeKind, GraphNode, MappedName, MemoryMap, Region, Step, TensorState
+from . import numbers
+from .dot import write_title
+from .rows import Json, strip
+
+MAX_CELL_VALUES = 12  # a larger storage is drawn without its values
+
+Key = int | str  # a storage's letter, or a holder's first name
+
+
+def memory_payload(recording: Recording, letter: Callable[[int], int]) -> Json:
+    """Each step's rows, as indexes into one list, since most rows last for many steps."""
+    indexes: dict[str, int] = {}
+    rows: list[Json] = []
+    steps: list[list[int] | None] = []
+    for step in recording.steps:
+        if step.memory is None:
+            steps.append(None)
+            continue
+        own = []
+        for row in (*_storages(step.memory, letter), *_holders(step.memory)):
+            own.append(indexes.setdefault(json.dumps(row), len(rows)))
+            if own[-1] == len(rows):
+                rows.append(row)
+        steps.append(own)
+    shown = {row["key"] for row in rows}
+    writes = _writes(recording, letter)
+    return {
+        "rows": rows,
+        "steps": steps,
+        "partial": [n for n, s in enumerate(recording.steps) if s.memory and s.memory.is_partial],
+        "writes": [[key, found] for key, found in writes.items() if key in shown],
+        "hasAllSteps": not recording.omitted_steps,
+    }
+
+
+def _storages(memory: MemoryMap, letter: Callable[[int], int]) -> list[Json]:
+    by_letter: dict[int, list[MappedName]] = defaultdict(list)
+    for name in memory.names:
+        if name.state.memory is not None:
+            by_letter[letter(name.state.memory)].append(name)
+    return [_storage(key, names) for key, names in sorted(by_letter.items())]
+
+
+def _storage(key: int, names: list[MappedName]) -> Json:
+    covering = [(name, strip(name.state, None)) for name in names]
+    covering.sort(key=lambda pair: (-pair[1].count("o"), pair[0].scope is not None, pair[0].name))
+    widest = covering[0][0].state
+    return {
+        "key": key,
+        "address": _start_address(widest),
+        "version": widest.version,
+        "size": _size(widest),
+        "values": _values([name.state for name, _ in covering]),
+        "names": [
+            [name.name, name.scope, name.state.shape, name.state.version, cells, _is_whole(name)]
+            for name, cells in covering
+        ],
+    }
+
+
+def _start_address(state: TensorState) -> str | None:
+    """Where the storage starts, wherever in it this tensor does."""
+    if not (state.address and state.region):
+        return None
+    return hex(state.address - state.region.offset * state.region.itemsize)
+
+
+def _length(state: TensorState) -> int:
+    """The elements of a tensor's whole storage."""
+    return state.memory_bytes // state.region.itemsize if state.region else 0
+
+
+def _size(state: TensorState) -> str:
+    device = "" if state.device == "cpu" else f" on {state.device}"
+    return f"{_length(state):,} × {state.dtype}{device}"
+
+
+def _is_whole(name: MappedName) -> bool:
+    """Whether a name covers every element of its storage. A strip is too coarse to tell."""
+    region = name.state.region
+    if region is None or region.offset:
+        return False
+    covered = 1
+    for stride, length in sorted(zip(region.stride, region.shape, strict=True)):
+        if length != 1 and stride:
+            if stride > covered:
+                return False
+            covered += stride * (length - 1)
+    return 0 not in region.shape and covered >= _length(name.state) or not _length(name.state)
+
+
+def _places(region: Region) -> Iterator[int]:
+    """Where each of a tensor's elements lies in its storage."""
+    for index in product(*map(range, region.shape)):
+        yield region.offset + sum(map(mul, index, region.stride))
+
+
+def _values(states: list[TensorState]) -> list[str] | None:
+    """A small storage's elements in the order of memory. One that no name shows is left blank."""
+    first = states[0]
+    if _length(first) > MAX_CELL_VALUES:
+        return None
+    cells: dict[int, str] = {}
+    for state in reversed(states):
+        if state.values and state.region and state.dtype == first.dtype:
+            cells.update(
+                zip(_places(state.region), map(numbers.number, state.values), strict=False)
+            )
+    return [cells.get(place, "") for place in range(_length(first))] if cells else None
+
+
+def _holders(memory: MemoryMap) -> list[Json]:
+    rows: dict[int, Json] = {}
+    for name, scope, class_name, object_id in sorted(
+        memory.holders, key=lambda holder: (holder.scope is None, holder.name)
+    ):
+        row = rows.setdefault(object_id, {"key": name, "className": class_name, "holders": []})
+        row["holders"].append([name, scope])
+    return sorted(rows.values(), key=lambda row: row["key"])
+
+
+def _writes(recording: Recording, letter: Callable[[int], int]) -> dict[Key, list[tuple[int, str]]]:
+    """For each row: the steps that wrote it, with the write as it was spelt."""
+    nodes: dict[int, list[GraphNode]] = defaultdict(list)
+    for node in recording.graph:
+        if node.write and (node.memory is not None or node.is_group):
+            nodes[node.clock].append(node)
+    found: dict[Key, list[tuple[int, str]]] = defaultdict(list)
+    latest: dict[int, int] = {}  # by memory: the clock of the last step that wrote it
+    for number, step in enumerate(recording.steps):
+        for memory, labels in _writes_of_step(step, nodes[step.clock], latest).items():
+            latest[memory] = step.clock
+            found[letter(memory)] += ((number, label) for label in labels)
+            for holder in _holders_of(memory, step):
+                found[holder] += [(number, t) for t in labels if (number, t) not in found[holder]]
+    return found
+
+
+def _writes_of_step(
+    step: Step, nodes: list[GraphNode], latest: dict[int, int]
+) -> dict[int, list[str]]:
+    """By memory: a step's own writes. Those of the calls that it made have their own steps."""
+    labels: dict[int, list[str]] = defaultdict(list)
+    for node in nodes:
+        if node.memory is not None:
+            labels[node.memory].append(_title(node))
+    groups = [node for node in nodes if node.is_group]
+    for change in step.changes:
+        memory = change.after.memory if change.after else None
+        if change.kind is ChangeKind.WRITTEN and memory is not None:
+            if memory not in labels and latest.get(memory, 0) < step.clock:
+                labels[memory] = [_label_without_op(change, groups)]
+    return labels
+
+
+def _title(node: GraphNode) -> str:
+    if node.modules and node.modules[-1].is_optimizer:
+        return write_title(node, node.modules[-1].path)
+    return write_title(node, None)
+
+
+def _label_without_op(change: Change, groups: list[GraphNode]) -> str:
+    """For a write that a library made among others, or that no torch op showed."""
+    if len(groups) == 1 and groups[0].modules and groups[0].modules[-1].is_optimizer:
+        return _title(groups[0])
+    return f"to {change.via or change.name}"
+
+
+def _holders_of(memory: int, step: Step) -> set[str]:
+    """The keys of the rows that have a tensor on a memory that this step wrote."""
+    names = [
+        change.name for change in step.changes if change.after and change.after.memory == memory
+    ]
+    return {
+        row["key"]
+        for row in (_holders(step.memory) if step.memory else ())
+        for holder, _ in row["holders"]
+        if any(name.startswith((f"{holder}.", f"{holder}[")) for name in names)
+    }
