@@ -14,7 +14,7 @@ from . import numbers
 from .dot import write_title
 from .rows import Json, strip
 
-MAX_CELL_VALUES = 12  # a larger storage is drawn without its values
+ROOM_FOR_VALUES = 36  # characters; a storage that needs more is drawn without its values
 
 Key = int | str  # a storage's letter, or a holder's first name
 
@@ -89,16 +89,15 @@ def _size(state: TensorState) -> str:
 
 def _is_whole(name: MappedName) -> bool:
     """Whether a name covers every element of its storage. A strip is too coarse to tell."""
-    region = name.state.region
-    if region is None or region.offset:
-        return False
+    region, length = name.state.region, _length(name.state)
+    if region is None or region.offset or 0 in region.shape:
+        return length == 0
     covered = 1
-    for stride, length in sorted(zip(region.stride, region.shape, strict=True)):
-        if length != 1 and stride:
-            if stride > covered:
-                return False
-            covered += stride * (length - 1)
-    return 0 not in region.shape and covered >= _length(name.state) or not _length(name.state)
+    for stride, size in sorted(zip(region.stride, region.shape, strict=True)):
+        if size > 1 and stride > covered:
+            return False
+        covered += stride * (size - 1)
+    return covered >= length
 
 
 def _places(region: Region) -> Iterator[int]:
@@ -110,15 +109,15 @@ def _places(region: Region) -> Iterator[int]:
 def _values(states: list[TensorState]) -> list[str] | None:
     """A small storage's elements in the order of memory. One that no name shows is left blank."""
     first = states[0]
-    if _length(first) > MAX_CELL_VALUES:
-        return None
     cells: dict[int, str] = {}
     for state in reversed(states):
         if state.values and state.region and state.dtype == first.dtype:
             cells.update(
                 zip(_places(state.region), map(numbers.number, state.values), strict=False)
             )
-    return [cells.get(place, "") for place in range(_length(first))] if cells else None
+    if not cells or _length(first) * (max(map(len, cells.values())) + 1) > ROOM_FOR_VALUES:
+        return None
+    return [cells.get(place, "") for place in range(_length(first))]
 
 
 def _holders(memory: MemoryMap) -> list[Json]:

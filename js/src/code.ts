@@ -80,7 +80,7 @@ export function codePane(selection: Selection): HTMLElement {
     }
     // `scrollIntoView` would scroll the notebook too.
     const top = current[0]?.offsetTop ?? 0;
-    if (top < scroller.scrollTop || top > scroller.scrollTop + scroller.clientHeight - 20) {
+    if (top < scroller.scrollTop + 20 || top > scroller.scrollTop + scroller.clientHeight - 60) {
       scroller.scrollTop = top - scroller.clientHeight / 2;
     }
   };

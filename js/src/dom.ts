@@ -45,12 +45,14 @@ export function prose(text: string): Child[] {
 const LONG_WORD = /(\S{20,})/;
 const BETWEEN_PARTS = /(?<=[\w)\]])(?=[.[])|(?<=[(,/]|[^\W_]{3}_)(?=\w)/;
 
-/** A long name or expression wraps between its parts, and not in mid-word. */
+/** A name that may wrap between its parts, and not in mid-word. */
+export function inParts(name: string): (Node | string)[] {
+  return name.split(BETWEEN_PARTS).flatMap((part, at) => (at ? [h("wbr"), part] : [part]));
+}
+
+/** A text whose long names and expressions may wrap between their parts. */
 export function wrappable(text: string): (Node | string)[] {
-  return text.split(LONG_WORD).flatMap((piece, index) => {
-    const parts = index % 2 ? piece.split(BETWEEN_PARTS) : [piece];
-    return parts.flatMap((part, at) => (at ? [h("wbr"), part] : [part]));
-  });
+  return text.split(LONG_WORD).flatMap((piece, index) => (index % 2 ? inParts(piece) : [piece]));
 }
 
 export function count(number: number): string {

@@ -23,7 +23,6 @@ export function toolbar(selection: Selection, moves: () => Moves): HTMLElement {
   });
   const counter = h("span.counter");
   counter.setAttribute("aria-live", "polite");
-  const where = h("span.where");
   const over = control(
     "",
     "Go on without going into a call or a folded box (↓ and ↑)",
@@ -46,7 +45,6 @@ export function toolbar(selection: Selection, moves: () => Moves): HTMLElement {
     ),
     slider,
     counter,
-    where,
     h(
       ".group",
       over,
@@ -64,18 +62,12 @@ export function toolbar(selection: Selection, moves: () => Moves): HTMLElement {
   const hasFolds = Object.values(selection.data.graph.boxes).some((box) => box.title);
   over.hidden = !steps.some((step) => step.depth > 0) && !(hasFolds && "g" in moves());
 
-  where.hidden = !steps.some((step) => step.function || step.turns.length > 0);
-
   const update = () => {
-    const { step, run, pass, index, runIndex } = selection;
+    const { run, pass, index, runIndex } = selection;
     slider.max = String((run && pass ? pass.runs : steps).length - 1);
     slider.value = String(runIndex ?? index);
     const node = run && pass ? `, node ${count(run.number)} of ${count(pass.length)}` : "";
     counter.textContent = `step ${index + 1} of ${steps.length}${node}`;
-    const turns = step?.turns.map(count).join(".");
-    where.textContent = [step?.function && `in ${step.function}`, turns && `iteration ${turns}`]
-      .filter(Boolean)
-      .join(", ");
     over.textContent = run ? "Skip this box" : "Skip calls";
     backward.textContent = run ? "Leave backward" : "Step through backward";
     bar.classList.toggle("inside", Boolean(run));

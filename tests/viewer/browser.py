@@ -5,6 +5,9 @@ import os
 
 import pytest
 
+from inplace_magic.view.drawing import DrawingLimits, draw
+from inplace_magic.view.page import document
+
 from ..jupyter import find_chromium
 
 NEEDED = ("playwright", "jupyterlab", "notebook", "nbconvert")
@@ -16,6 +19,23 @@ if MISSING and not os.environ.get("REQUIRE_BROWSER"):
 from playwright.sync_api import expect  # noqa: E402
 
 expect.set_options(timeout=30_000)
+
+
+def press(viewer, *keys):
+    for key in keys:
+        viewer.page.keyboard.press(key)
+
+
+def folded_page(trace):
+    return document(trace._report, draw(trace._report, DrawingLimits(max_nodes=8)))
+
+
+def is_within(inner, outer):
+    a, b = inner.bounding_box(), outer.bounding_box()
+    return all(
+        b[at] - 1 <= a[at] and a[at] + a[size] <= b[at] + b[size] + 1
+        for at, size in (("x", "width"), ("y", "height"))
+    )
 
 
 def at_step(viewer, number):

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 from ..jupyter import SETUP, Notebook, Server
-from .browser import at_step, expect
+from .browser import at_step, expect, is_within
 
 BROKEN = """
 x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
@@ -69,7 +69,7 @@ def test_stepping_follows_the_kernel_both_ways(browser, server, view):
     notebook.page.keyboard.press("ArrowRight")
     expect(viewer.locator(".line.current")).to_contain_text("v = y[1:]")
     viewer.locator(".node.inplace").click()
-    expect(viewer.locator("td.name")).to_have_text(["v[2]", "y[3]"])
+    expect(viewer.locator("td.name")).to_have_text(["vshape [2]", "yshape [3]"])
     viewer.locator(".mark", has_text="saved").first.click()
     at_step(viewer, 2)
     for _ in range(60):  # the model holds a message back until its last one is answered
@@ -119,6 +119,32 @@ def test_the_notebooks_keys_work_after_a_click_and_it_steps_when_reopened(browse
     expect(viewer.locator(".node.inplace")).to_have_count(1)
 
 
+def test_ten_lines_fit_one_screen_and_the_full_window_keeps_the_keys(browser, server):
+    cell = f"%%autograd_watch{BROKEN}\n" + "z = y * 2\n" * 5 + "z.sum().backward()"
+    server.write("screen.ipynb", [SETUP, cell, "last = 1"])
+    notebook = Notebook(browser, server, "screen.ipynb", size=(1366, 768))
+    notebook.page.evaluate("jupyterapp.shell.expandLeft()")
+    notebook.run(0, 1)
+    viewer, keyboard = notebook.viewer(1), notebook.page.keyboard
+    viewer.evaluate("element => element.scrollIntoView()")
+    expect(viewer).to_be_in_viewport(ratio=0.99)
+    for scroller in viewer.locator(".code .scroller, .changes .scroller").all():
+        assert scroller.evaluate("e => e.scrollHeight <= e.clientHeight")
+    assert is_within(viewer.locator(".node.faulty"), viewer.locator(".canvas"))
+
+    viewer.get_by_text("Full window").click()
+    for key in ["q", "x", "d", "d", "Shift+Enter", *["Tab"] * 40, "x"]:
+        keyboard.press(key)
+    viewer.locator(".line").last.click()
+    keyboard.type("qxb")
+    keyboard.press("Home")
+    at_step(viewer, 1)
+    keyboard.press("Escape")
+    expect(viewer.get_by_text("Full window", exact=True)).to_be_focused()
+    expect(notebook.page.locator(".jp-Notebook .jp-Cell")).to_have_count(3)
+    expect(notebook.cell(1).locator(".jp-InputPrompt")).to_have_text("[2]:")
+
+
 def test_boxes_open_and_close_while_the_kernel_lives(browser, server):
     deep = "%%autograd_watch\nout = net(torch.ones(2, requires_grad=True))"
     server.write("boxes.ipynb", [f"{SETUP}\n{DEEP}", deep, LOOP, WAIT])
@@ -138,6 +164,10 @@ def test_boxes_open_and_close_while_the_kernel_lives(browser, server):
     graph.get_by_text("Fit").click()
     graph.locator(".closes", has_text="net.2").click()
     expect(folded).to_have_count(3)
+    graph.get_by_text("Fold all").press("Enter")
+    expect(folded).to_have_count(4)
+    folded.first.press("Enter")
+    expect(graph.locator(".node.op:focus")).to_have_count(1)
     graph.get_by_text("Fold all").click()
     expect(folded).to_have_count(4)
     notebook.page.keyboard.press("End")

@@ -9,30 +9,13 @@ import pytest
 
 from inplace_magic.model import Location
 from inplace_magic.view.drawing import DrawingLimits, draw
-from inplace_magic.view.page import document, output
+from inplace_magic.view.page import output
 
 from . import cells
-from .browser import at_node, at_step, expect
+from .browser import at_node, at_step, expect, folded_page, is_within, press
 from .hooks import checked_backward
 
 WRITES = "a = torch.ones(2)\na += 1\nb = a * 2\na += 1\nb += 1"
-
-
-def press(viewer, *keys):
-    for key in keys:
-        viewer.page.keyboard.press(key)
-
-
-def folded_page(trace):
-    return document(trace._report, draw(trace._report, DrawingLimits(max_nodes=8)))
-
-
-def is_within(inner, outer):
-    a, b = inner.bounding_box(), outer.bounding_box()
-    return all(
-        b[at] - 1 <= a[at] and a[at] + a[size] <= b[at] + b[size] + 1
-        for at, size in (("x", "width"), ("y", "height"))
-    )
 
 
 def test_keys_still_step_after_a_click_on_a_row_and_in_capitals(watched, shown):
@@ -236,7 +219,9 @@ def test_a_folded_module_shows_its_totals_and_is_stepped_over(shell, watched, sh
     press(viewer, "ArrowDown", "ArrowDown")
     expect(viewer.locator(".node.current")).to_contain_text("net.2 (Sequential)")
     norm = sum(p.grad.square().sum() for p in shell.user_ns["net"][2].parameters()).sqrt()
-    expect(viewer.locator(".totals tr").last).to_contain_text(f"4 leavesnorm {norm:.4g}")
+    expect(viewer.locator(".totals tr").last).to_contain_text(
+        re.compile(f"4 leaves.*norm {norm:.4g}")
+    )
 
 
 def test_an_edit_of_several_lines_is_shown_as_code(watched, shown):

@@ -5,8 +5,7 @@ const CONTROLS = "button, summary, input, .clickable, .node";
 /** Enter and Space work a control, and Tab leaves it. To Jupyter, each would be a command. */
 function isForControl(target: Element, event: KeyboardEvent): boolean {
   if (event.key === "Tab") return true;
-  if (event.shiftKey || !["Enter", " "].includes(event.key) || !target.matches(CONTROLS))
-    return false;
+  if (!["Enter", " "].includes(event.key) || !target.matches(CONTROLS)) return false;
   if (!target.matches("button, summary, input")) {
     event.preventDefault();
     target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
@@ -29,8 +28,11 @@ export function onOwnKeys(
     const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
     const isChord = hasModifier || (event.shiftKey && key.length > 1);
     if (hasModifier && key === "s") return false;
-    if (target.matches("input[type=search]") && key !== "Escape")
-      return isAlone() || !(isChord && key === "Enter");
+    if (isChord && key === "Enter") {
+      if (isAlone()) event.preventDefault(); // it would press the button that has the focus
+      return isAlone();
+    }
+    if (target.matches("input[type=search]") && key !== "Escape") return true;
     if (!isChord && handle(key)) {
       event.preventDefault();
       return true;

@@ -1,6 +1,6 @@
 // The table of what the current line changed.
 import type { Row, State } from "../data";
-import { clickable, count, h, table, titled, wrappable } from "../dom";
+import { clickable, count, h, inParts, table, titled, wrappable } from "../dom";
 import { numbers, shapeText } from "../numbers";
 import type { Selection } from "../selection";
 import { letter, strip } from "./storage";
@@ -56,7 +56,7 @@ function values(state: State | undefined, changed: number[] = []): HTMLElement |
 }
 
 function howChanged(row: Row): HTMLElement | null {
-  if (row.via) return h("small", "via ", ...wrappable(row.via));
+  if (row.via) return h("small", "via ", ...inParts(row.via));
   if (!row.before || !row.after) return null;
   if (row.kind === "adjusted") return h("small", "same values");
   const words = row.before[1] === row.after[1] ? "same object" : "new object";
@@ -74,7 +74,7 @@ function tensorRow(row: Row): HTMLElement {
     const rise = row.rise ? `, version ${row.rise}` : "";
     const rest = h("td.rest", ...wrappable(`${count(row.count)} tensors${rise}${examples}`));
     rest.setAttribute("colspan", "3");
-    return h("tr", h("td.name", ...wrappable(row.name)), h("td", kind), rest);
+    return h("tr", h("td.name", ...inParts(row.name)), h("td", kind), rest);
   }
   const shape = transition(row, (state) => (state[5] ? shapeText(state[5]) : ""));
   const isChanged = row.changed?.length !== 0 || row.before?.[7] !== row.after?.[7];
@@ -83,7 +83,7 @@ function tensorRow(row: Row): HTMLElement {
     "tr",
     h(
       "td.name",
-      ...wrappable(row.name),
+      ...inParts(row.name),
       titled(h("small", shape, row.scope && ` in ${row.scope}`), row.type ?? ""),
     ),
     h("td", kind, howChanged(row)),

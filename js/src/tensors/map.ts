@@ -1,6 +1,6 @@
 // The map of memory: each storage once, with the names that point into it.
 import type { Holder, Pointer, Row, Storage } from "../data";
-import { clickable, h, titled, wrappable } from "../dom";
+import { clickable, h, inParts, titled } from "../dom";
 import { shapeText } from "../numbers";
 import type { Selection } from "../selection";
 import { colourOf, letter, letterText, strip } from "./storage";
@@ -11,7 +11,7 @@ function isStorage(row: Storage | Holder): row is Storage {
 }
 
 function chip(name: string, scope: string | null | undefined, state = ""): HTMLElement {
-  return h(`span.chip.${state}`, ...wrappable(name), scope && h("small", ` in ${scope}`));
+  return h(`span.chip.${state}`, ...inParts(name), scope && h("small", ` in ${scope}`));
 }
 
 /** What the current line did to one storage, as its rows in the table tell. */
@@ -41,10 +41,15 @@ function pointerChip(pointer: Pointer, storage: Storage, effect: Effect): HTMLEl
   return titled(element, shape ? shapeText(shape) : "");
 }
 
-/** The storage's own line. `hits` is a strip that marks what the current line wrote. */
+/** A box with a label. `hits` is a strip that marks what the current line wrote. */
+function labelled(label: string, hits: string): HTMLElement {
+  const parts = [...(hits || ".")].map((part) => h(/[wx]/.test(part) ? "mark" : "span"));
+  return h(".cells.plain", ...parts, h("div", label));
+}
+
 function contents({ values, size }: Storage, hits: string): HTMLElement {
-  if (!values) return h(`.cells.plain.${hits ? "hit" : ""}`, size);
-  const isHit = (at: number) => hits !== "" && /[wx]/.test(hits[at] ?? "w");
+  if (!values) return labelled(size, hits);
+  const isHit = (at: number) => hits === "w" || /[wx]/.test(hits.charAt(at));
   return titled(h(".cells", ...values.map((v, at) => h(isHit(at) ? "mark" : "span", v))), size);
 }
 
@@ -81,7 +86,7 @@ function holderRow({ holders, className }: Holder, isWritten: boolean): HTMLElem
   return h(
     ".storage.holder",
     h(".pointers.pointing", ...holders.map(([name, scope]) => chip(name, scope))),
-    h(`.cells.plain.${isWritten ? "hit" : ""}`, ...wrappable(className)),
+    labelled(className, isWritten ? "w" : ""),
   );
 }
 

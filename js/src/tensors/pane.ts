@@ -1,5 +1,5 @@
 // The pane under the code, with a tab for what the line changed and one for all of memory.
-import { button, h } from "../dom";
+import { button, count, h } from "../dom";
 import type { Selection } from "../selection";
 import { changesOfStep } from "./changes";
 import { MemoryMap } from "./map";
@@ -39,7 +39,13 @@ export class TensorPane {
     this.changesTab.ariaSelected = String(!this.showsMap);
     this.mapTab.ariaSelected = String(this.showsMap);
     if (!step) return;
-    this.where.textContent = `${this.showsMap ? "" : "before → "}after line ${step.line}`;
+    this.where.textContent = [
+      `${this.showsMap ? "" : "before → "}after line ${step.line}`,
+      step.function && `in ${step.function}`,
+      step.turns.length > 0 && `iteration ${step.turns.map(count).join(".")}`,
+    ]
+      .filter(Boolean)
+      .join(", ");
     const focused = this.scroller.querySelector<HTMLElement>(":focus")?.dataset.key;
     this.scroller.replaceChildren(this.showsMap ? this.map.draw() : changesOfStep(this.selection));
     for (const row of this.scroller.querySelectorAll<HTMLElement>("[data-key]")) {
@@ -54,7 +60,7 @@ export class TensorPane {
     const news =
       scroller.querySelector(".write.current") ??
       scroller.querySelector(".writes > :first-child") ??
-      scroller.querySelector(".storage:has(mark, .hit, .arrived)");
+      scroller.querySelector(".storage:has(mark, .arrived)");
     if (!news) return;
     const [box, frame] = [news.getBoundingClientRect(), scroller.getBoundingClientRect()];
     if (box.top < frame.top) scroller.scrollTop += box.top - frame.top;
