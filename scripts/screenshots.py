@@ -15,6 +15,12 @@ y = x.exp()
 v = y[1:]
 v += 1
 y.sum().backward()""",
+    "memory": """%%autograd_watch
+x = torch.tensor([1.0, 2.0, 3.0])
+y = torch.tensor([10.0, 20.0, 30.0])
+other, tail = x, x[1:]
+x += y
+x = x + y""",
     "backpropagation": """%%autograd_watch
 x = torch.tensor([1.0, 2.0])
 w = torch.tensor([1.5, -0.5], requires_grad=True)
@@ -38,7 +44,7 @@ out.sum().backward()""",
     "resnet": "%%autograd_watch\n" + RESNET.setup.strip() + RESNET.cell,
 }
 PARTS = {"advice": ".advice"}
-KEYS = {"backpropagation": ["g", *["ArrowRight"] * 5], "backward": ["g", "ArrowRight"]}
+KEYS = {"memory": ["m", "End"], "backpropagation": ["g", *["ArrowRight"] * 5], "backward": ["g", "ArrowRight"]}
 DARK = {"resnet"}
 
 
@@ -47,7 +53,7 @@ def main() -> None:
         server = Server(Path(folder))
         try:
             server.write("shots.ipynb", [SETUP, *CELLS.values()])
-            notebook = Notebook(browser, server, "shots.ipynb", size=(1160, 1600), scale=1.5)
+            notebook = Notebook(browser, server, "shots.ipynb", size=(1366, 900), scale=1.5)
             notebook.run(0)
             for index, name in enumerate(CELLS, 1):
                 notebook.run(index)
