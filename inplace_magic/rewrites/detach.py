@@ -20,6 +20,11 @@ _DETACHED = {
 }
 
 
+def detaching(carrier: Holder) -> str:
+    """The statement that leaves a variable its values, and no history."""
+    return _DETACHED[carrier.container].format(carrier.name)
+
+
 def _is_used_again(code: Documents, carrier: Holder, place: Place) -> bool:
     doc = code.doc(place)
     statement = doc.statement(place)
@@ -43,7 +48,7 @@ def carried_state_detached(code: Documents, older: OlderGraph, backward: Place) 
                 break
             statement = above
         if statement and not isinstance(statement, ast.Return):
-            lines = "\n".join(_DETACHED[c.container].format(c.name) for c in carriers)
+            lines = "\n".join(map(detaching, carriers))
             text = f"Detach `{'`, `'.join(c.name for c in carriers)}` in each round"
             yield doc.edit(text, doc.insert_after(statement, lines))
 
@@ -74,7 +79,7 @@ def detached_before_loop(doc: Document, older: OlderGraph, loop: ast.stmt) -> It
             statement = doc.statement(place)
             is_read = any(may_meet(carrier.name, name) for name in references(loop, ast.Load))
             if statement and loop in doc.ancestors(statement) and is_read:
-                constants[carrier.name] = _DETACHED[carrier.container].format(carrier.name)
+                constants[carrier.name] = detaching(carrier)
     if constants:
         text = f"Detach `{'`, `'.join(constants)}` once"
         yield doc.edit(text, doc.insert_before(loop, "\n".join(constants.values())))

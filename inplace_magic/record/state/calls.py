@@ -222,6 +222,7 @@ class Backward:
 
     error: BaseException | None = None
     is_nested = False  # in another backward, as that of a reentrant checkpoint is
+    met_left_over_graph = False  # it failed on one, and a finding says how to be rid of that
 
     def __init__(self, call: EngineCall, position: Position, roots: list[Node]) -> None:
         self.call = call

@@ -44,10 +44,11 @@ from ..program.paths import (
 from ..program.position import Position, Site
 from ..program.reachable import Reachable
 from ..program.user_code import UserCode, is_library_file, location_in
-from ..program.walk import walk
+from ..program.walk import tensors_under, walk
 from .every_run import EveryRuns
 from .memory import Memory, memory_of
 from .names import Names, is_users_name, mentions
+from .saves import LiveNode, live_node
 
 MAX_VISITS = 200_000  # of tensors, containers and objects, over the whole run
 MAX_SURVEYS = 3  # at one site
@@ -158,6 +159,21 @@ class HolderSurveys:
             holders.append(UNSEEN)
         return Holders(roles, holders, every_run=line)
 
+    def histories(self) -> list[tuple[LiveNode, Holder]]:
+        """Each named tensor whose history is on record, with its node. Ask only about an error."""
+        found = []
+        for namespace, frame in self._names.scopes().items():
+            place = frame.position().place() if frame else None
+            for name, root in list(namespace.variables().items()):
+                if not is_users_name(name):
+                    continue
+                variable = Holder(name, place, (namespace.token, name))
+                for path, tensor in tensors_under(root, Path(name, ())):
+                    node = base_of(tensor).grad_fn
+                    if node is not None and (live := live_node(node)):
+                        found.append((live, _history_holder(variable, root, path, tensor)))
+        return found
+
     def _has_unnamed(
         self, memory: Memory, named: list[Holder], line: EveryRun, surplus: Counts
     ) -> bool:
@@ -254,14 +270,20 @@ def _note_tensor(survey: _Survey, variable: Holder, root: Any, path: Path, tenso
     if tensor.retains_grad:  # its `.grad` is that of this very object
         _add(survey, UNSEEN, [tensor])
     if base.grad_fn is not None:
-        owner = resolve(root, path).owners[-1] if path.links else None
-        if type(owner) in (list, tuple) and all(issubclass(type(t), Tensor) for t in owner or ()):
-            whole = _holder(variable, root, Path(path.root, path.links[:-1]))
-            holder = whole._replace(container=type(owner).__name__)
-        holder = holder._replace(is_view=base is not tensor)
+        holder = _history_holder(variable, root, path, tensor)
         survey.histories.append((sequence_nr_of(base.grad_fn), holder))
     elif base is tensor and tensor.requires_grad:
         survey.trainable.add(holder.name)
+
+
+def _history_holder(variable: Holder, root: Any, path: Path, tensor: Tensor) -> Holder:
+    """What to detach for a tensor: its own name, or that of its list or tuple of tensors."""
+    holder = _holder(variable, root, path)
+    owner = resolve(root, path).owners[-1] if path.links else None
+    if type(owner) in (list, tuple) and all(issubclass(type(t), Tensor) for t in owner or ()):
+        whole = _holder(variable, root, Path(path.root, path.links[:-1]))
+        holder = whole._replace(container=type(owner).__name__)
+    return holder._replace(is_view=base_of(tensor) is not tensor)
 
 
 def _holder(variable: Holder, root: Any, path: Path) -> Holder:

@@ -28,6 +28,7 @@ from .failures import Explanation, Failure
 from .holders import HolderSurveys
 from .memory import HolderKey, Memory
 from .names import Names
+from .saves import LiveNode
 from .thread import Thread
 from .trails import Trails
 
@@ -127,6 +128,10 @@ class Run:
     def holders(self, memory: Memory) -> Sequence[Holder] | None:
         """All that holds a memory, or None if we could not tell. See NOTE [Holders]."""
         return self._surveys.of_write(self.frame.position(), memory, (0, 0, 0)).of_memory
+
+    def histories(self) -> list[tuple[LiveNode, Holder]]:
+        """The named tensors that have a history just now, each with its node, or its base's."""
+        return self._surveys.histories()
 
     def names_by_slot(self, memory: Memory) -> dict[HolderKey, str]:
         """The best name of each variable, attribute and item that holds a memory just now."""

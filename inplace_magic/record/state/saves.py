@@ -270,6 +270,22 @@ def ancestors(roots: list[LiveNode]) -> set[LiveNode]:
     return seen
 
 
+def leading_to(wanted: set[LiveNode], reachable: set[LiveNode]) -> set[LiveNode]:
+    """Those of `reachable` that have one of `wanted` behind them."""
+    children: dict[LiveNode | None, list[LiveNode]] = {}
+    for live in reachable:
+        for parent in live.parents:
+            children.setdefault(parent, []).append(live)
+    leading: set[LiveNode] = set()
+    pending = list(wanted)
+    while pending:
+        for child in children.get(pending.pop(), ()):
+            if child not in leading:
+                leading.add(child)
+                pending.append(child)
+    return leading
+
+
 def _listening(references: Iterable[weakref.ref[Save]]) -> list[Save]:
     return [save for ref in references if (save := ref()) is not None and save.listening]
 

@@ -24,7 +24,9 @@ from ...record.state.names import best_name
 from ...record.state.run import Run
 from ...record.state.saves import LiveNode, ancestors, live_node
 from ...record.state.slots import Slot
+from ..common.carriers import from_earlier_round, left_over, made_before_run
 from ..rule import Rule
+from .carried import CarriedGraph, LeftOverGraph
 from .evidence import KeptHistory
 
 
@@ -129,14 +131,55 @@ class KeptHistoryRule(Rule):
             self._fed[backward.position.site.location] = {n.memory for n in backward.wanted}
 
     def explain(self, failure: Failure) -> Iterator[Evidence]:
-        """The writes by whose chains this round's nodes reach freed ones."""
-        run, backward = self.run, failure.backward
+        backward = failure.backward
         if backward is None or not is_about_freed_graph(failure.error):
             return
+        freed = {live for node, live in backward.nodes(backward.executed) if is_freed(node)}
         old = set(filter(self._is_from_earlier_round, backward.executed))
-        freed = {live for node, live in backward.nodes(old) if is_freed(node)}
-        here, last = backward.position.site.location, run.round.after
-        is_repeated = here in self._fed or (last and last.site.location == here)
+        left = self._left_over(backward, freed)
+        by_writes = list(self._by_writes(backward, old, freed))
+        if left and (left.carriers.is_state or not by_writes):
+            backward.met_left_over_graph = True
+            yield left
+        else:
+            yield from by_writes or self._by_variables(backward, old, freed)
+
+    def _left_over(self, backward: Backward, freed: set[LiveNode]) -> LeftOverGraph | None:
+        """The variables that came into this run with a graph that was freed already."""
+        old = made_before_run(self.run, backward)
+        if backward.position.site.location in self._fed or not old & freed:
+            return None
+        carriers = left_over(self.run, backward, old, old & freed)
+        if carriers is None or (self.run.has_had_backward and not carriers.is_state):
+            return None  # that backward may be the one that freed it
+        return LeftOverGraph(Write(None, None), carriers, raised=backward.position.place())
+
+    def _is_repeated(self, backward: Backward) -> bool:
+        here, last = backward.position.site.location, self.run.round.after
+        return here in self._fed or (last is not None and last.site.location == here)
+
+    def _by_variables(
+        self, backward: Backward, old: set[LiveNode], freed: set[LiveNode]
+    ) -> Iterator[Evidence]:
+        """The variables by which a loop's round reaches freed nodes, as in `h = rnn(x, h)`."""
+        earlier = self.run.round.after
+        if earlier is None or not self._is_repeated(backward):
+            return
+        old = old | made_before_run(self.run, backward)
+        carriers = from_earlier_round(self.run, backward, old, old & freed)
+        if carriers and carriers.entry:
+            write = Write(carriers.entry, None, carriers.holders[0].name)
+            terms = _terms_of_loss(backward)
+            is_loss = any(n in terms and h in carriers.holders for n, h in self.run.histories())
+            raised = backward.position.place()
+            yield CarriedGraph(write, carriers, earlier.place(), is_loss, raised=raised)
+
+    def _by_writes(
+        self, backward: Backward, old: set[LiveNode], freed: set[LiveNode]
+    ) -> Iterator[Evidence]:
+        """The writes by whose chains this round's nodes reach freed ones."""
+        run, is_repeated = self.run, self._is_repeated(backward)
+        freed = freed & old
         for chain, entry in _entries_into(old, backward):
             bringer = chain.bringer and chain.bringer()
             if not (bringer and bringer.position and (chain.rounds or is_repeated)):
@@ -201,16 +244,19 @@ def _entries_into(old: set[LiveNode], backward: Backward) -> list[tuple[WriteCha
 
 def _is_term_of_loss(chain: WriteChain, backward: Backward) -> bool:
     """Whether only sums and factors stand between the chain's tensor and the backward."""
+    return any(_CHAIN.get(live) is chain for live in _terms_of_loss(backward))
+
+
+def _terms_of_loss(backward: Backward) -> set[LiveNode]:
+    """The nodes that have only sums and factors between them and the backward."""
     pending = [live for root in backward.roots if (live := live_node(root))]
     seen = set(pending)
     for live in pending:
-        if _CHAIN.get(live) is chain:
-            return True
         if live.name.startswith(_OF_TERMS):
             fresh = {parent for parent in live.parents if parent} - seen
             seen |= fresh
             pending += fresh
-    return False
+    return seen
 
 
 def _is_same_line(node: LiveNode | None, position: Position) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
-from ...facts import Write
+from ...facts import Saved, Write
 from ...findings.evidence import TrialTerms
 from ...findings.wording import Card, Wording, eager_advice, quoted
-from ...model import Kind, Severity
+from ...model import Kind, Mark, Severity
+from ...source.document import Documents
 from ...source.edit import Check, Edit
+from ..common.carriers import Carriers
 from ..common.overwrite import Overwrite
 from ..common.reasons import EARLIER_ROUND, FORWARD_ANEW, why_needed
 
@@ -46,6 +48,7 @@ class SavedOverwritten(Overwrite):
     outcome: Staleness
     has_run: bool = False  # an earlier backward had already gone through the saving node
     described: str = ""  # PyTorch's words for the tensor, if they are all that is known
+    left_over: Carriers | None = None  # set if it was stale before the run began
 
     @property
     def severity(self) -> Severity:
@@ -58,6 +61,10 @@ class SavedOverwritten(Overwrite):
     @property
     def is_located(self) -> bool:
         return bool(self.writes) and not self.write.compiled
+
+    def edits(self, code: Documents) -> Iterator[Edit]:
+        # No edit to the text helps while a variable holds the old graph.
+        return iter(()) if self.left_over else super().edits(code)
 
     def trial_terms(self, edit: Edit) -> TrialTerms:
         # Rows of a Jacobian go through one graph on purpose, but with no update in between.
@@ -86,6 +93,8 @@ class SavedOverwritten(Overwrite):
             marks += wording.mark("needed", self.backward, found)
             if self.raised and self.backward and self.raised.location != self.backward.location:
                 marks += wording.mark("raised", self.raised)
+        if self.left_over:
+            return _left_over_card(self.left_over, marks, saved, wording)
         why = why_needed(saved) + _CONSEQUENCE.get(self.outcome, "") + _unknowns(self, wording)
         if self.described:
             why = f"PyTorch's words for the tensor: `{self.described}`.{_unknowns(self, wording)}"
@@ -99,6 +108,20 @@ class SavedOverwritten(Overwrite):
             saved=saved.place,
             count=sum(item.count for item in alike),
         )
+
+
+def _left_over_card(carriers: Carriers, marks: list[Mark], saved: Saved, wording: Wording) -> Card:
+    marks[-1:-1] = wording.mark("read", carriers.entry, "builds on that graph")
+    return Card(
+        headline=carriers.headline(
+            f"in which {quoted(saved.name, 'a saved tensor')} was overwritten"
+        ),
+        marks=marks,
+        why=f"{why_needed(saved)} No write to it was seen in this run. A variable keeps "
+        "its graph from one run to the next, also after an error.",
+        in_words=carriers.reset(),
+        saved=saved.place,
+    )
 
 
 def _in_words(stale: SavedOverwritten, write: Write) -> str:

@@ -17,6 +17,7 @@ from ...record.state.failures import Failure
 from ...record.state.interests import SAVED, only_if
 from ...record.state.run import Run
 from ...record.state.saves import MAX_WRITES, Save, stale_saves
+from ..common.carriers import Carriers, left_over, made_before_run
 from ..rule import Rule
 from .evidence import SavedOverwritten, Staleness
 
@@ -75,6 +76,8 @@ class SavedOverwrittenRule(Rule):
                 place = backward.position.place()
                 evidence = self._evidence(culprit, Staleness.RAISED, place, backward)
                 evidence.raised = raised if raised and raised.location != place.location else place
+                evidence.left_over = self._left_over(culprit, backward)
+                backward.met_left_over_graph = evidence.left_over is not None
                 yield evidence
         elif call is None:  # from where we could not look
             yield _from_message(message, raised)
@@ -82,6 +85,21 @@ class SavedOverwrittenRule(Rule):
             call.op.compiled
         ):  # the compiler ran its backward ahead of time, and met the fault there
             yield _from_message(message, call.position.place(), call.op.compiled)
+
+    def _left_over(self, culprit: Save, backward: Backward) -> Carriers | None:
+        """The variables that came into this run with the tensor already stale."""
+        old = made_before_run(self.run, backward)
+        spoilt = {live for live in old if any(map(self._came_stale, live.saves))}
+        if not any(culprit in live.saves for live in spoilt):
+            return None
+        carriers = left_over(self.run, backward, old, spoilt)
+        is_explained = culprit.position is not None  # an earlier run has seen its forward pass
+        return carriers if carriers and (carriers.is_state or not is_explained) else None
+
+    def _came_stale(self, save: Save) -> bool:
+        """Whether it is stale, by no write of this run."""
+        places = (write.place for write, _ in save.noticed[:1])
+        return save.is_stale and not any(p and p.clock >= self.run.first_clock for p in places)
 
     def backward_ends(self, backward: Backward) -> None:
         if backward.error is not None:
@@ -99,6 +117,8 @@ class SavedOverwrittenRule(Rule):
         culprit = message and _culprit(stale, message)
         seen = {culprit and (culprit.position, culprit.memory)}  # `a * a` saves one tensor twice
         for save in stale:
+            if failed.met_left_over_graph and self._came_stale(save):
+                continue
             if save in old and (save.position, save.memory) not in seen:
                 seen.add((save.position, save.memory))
                 self._report(save, Staleness.NEEDED, failed.position.place(), failed)

@@ -20,7 +20,7 @@ from ...state.calls import Backward, Call
 from ...state.failures import Failure
 from ...state.ops import Op, tensors_in
 from ...state.run import Run
-from ...state.saves import LiveNode, ancestors
+from ...state.saves import ancestors, leading_to
 from ..mode import WatchMode
 from ..nodes import Nodes
 from ..tracer import Leave
@@ -88,13 +88,11 @@ class Backwards:
                     wanted[live := self._nodes.read(node)] = item
                 if live is not None:
                     backward.asked.setdefault(live, []).append(number)
-            executed = _leading_to(set(wanted), reachable)
+            executed = leading_to(set(wanted), reachable)
             if backward.call.accumulates:
                 executed |= reachable & set(wanted)
         backward.executed, backward.wanted = executed, wanted
         backward.saves = [save for live in executed for save in live.saves]
-        if None in map(_POSITION, backward.saves):
-            self._run.gap(_UNWATCHED_GRAPH)
 
     def _before_accumulation(self, backward: Backward) -> Call | None:
         """A call that stands for backward's writes to `.grad`, if it will make any.
@@ -123,6 +121,8 @@ class Backwards:
                     live.memory.got_gradient = live.memory.is_weight = True
         else:
             self._run.explain(Failure(backward.error, backward=backward))
+        if None in map(_POSITION, backward.saves) and not backward.met_left_over_graph:
+            self._run.gap(_UNWATCHED_GRAPH)
         self._run.events.backward_ends.emit(backward)
         self._run.round.note(backward)
         if backward.error is not None:
@@ -145,21 +145,6 @@ def _library_below(users: object) -> LibraryLine | None:
         if is_third_party(filename):
             return filename, native.f_lineno
     return None
-
-
-def _leading_to(wanted: set[LiveNode], reachable: set[LiveNode]) -> set[LiveNode]:
-    children: dict[LiveNode | None, list[LiveNode]] = {}
-    for live in reachable:
-        for parent in live.parents:
-            children.setdefault(parent, []).append(live)
-    leading: set[LiveNode] = set()
-    pending = list(wanted)
-    while pending:
-        for child in children.get(pending.pop(), ()):
-            if child not in leading:
-                leading.add(child)
-                pending.append(child)
-    return leading
 
 
 def _node_of(item: Any) -> Node | None:
