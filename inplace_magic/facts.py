@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from .model import Location, Place, TensorState
+from .model import Location, Place, Source, TensorState
 
 # `Saved.slot` of a tensor that the user's code reaches in backward with no help from autograd.
 HOOK_SLOT = "hook"  # a gradient hook has captured it
@@ -207,6 +207,56 @@ class GraphPoint:
     op: str
     place: Place | None
     node: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Redefined:
+    """A class or function whose name now stands for a newer definition."""
+
+    name: str  # qualified
+    old: Source
+    new: Source
+    functions: tuple[tuple[str, int, int], ...]  # of the old one, each with its first and last line
+    is_text_known: bool  # a file that was reloaded has lost its old text
+    builds_alike: bool  # an instance of the new one would start with the same attributes
+
+    @property
+    def has_new_text(self) -> bool:
+        """False if Jupyter has only run the same cell again, whose text is then still current."""
+        return self.old.filename != self.new.filename or not self.is_text_known
+
+    def function_at(self, filename: str, lineno: int) -> str | None:
+        """The name of the old function that has this line."""
+        if filename != self.old.filename:
+            return None
+        return next((name for name, first, last in self.functions if first <= lineno <= last), None)
+
+
+@dataclass(frozen=True, slots=True)
+class OlderObject:
+    """An instance, class or function that runs the code of older definitions."""
+
+    name: str  # as code
+    path: str  # as in `Owner`
+    definitions: tuple[Redefined, ...]
+    is_instance: bool
+    update: tuple[
+        str, ...
+    ]  # the statements that give it the newer code; none if it must be rebuilt
+    preparation: tuple[str, ...]  # those of them that a new instance needs too
+    new_class: str  # as code, if it is a module whose own class is an older one
+
+
+@dataclass(frozen=True, slots=True)
+class OlderVariable:
+    """A model with the older objects in it, or an older object that is in no model."""
+
+    name: str  # as code
+    is_module: bool
+    built: tuple[str, ...]  # the statements that make it anew, if it needs that
+    objects: tuple[OlderObject, ...]
+    spare_for_part: str  # names that no variable has
+    spare_for_weights: str
 
 
 class CallKey(NamedTuple):

@@ -29,6 +29,7 @@ from .record.measure import Measuring
 from .record.program.user_code import DescribeCell, UserCode
 from .record.state.cross_cell import CrossCellState
 from .record.state.failures import Failure
+from .record.state.older_code import OlderCode
 from .record.state.protections import Protection, in_force
 from .record.state.run import Run
 from .record.state.thread import Thread
@@ -107,6 +108,7 @@ class Recorder:
             if as_if_interrupted:
                 self._conclude(KeyboardInterrupt())
             recording.evidence = list(run.evidence.values())
+            self._note_older_code()
             if has_steps:
                 self._timeline.fill_in(self.statements)
             else:
@@ -146,6 +148,7 @@ class Recorder:
             run.explain(Failure(error))
         self._conclude(error)
         run.recording.evidence = list(run.evidence.values())
+        self._note_older_code()
         if self._usage is not None:
             self._usage.conclude()
         self._timeline.fill_in(self.statements)
@@ -161,6 +164,12 @@ class Recorder:
             )
         run.recording.ended_by = None if error is None else type(error).__name__
         run.events.run_ends.emit(error)
+
+    def _note_older_code(self) -> None:
+        """Look for what still runs a definition that the user has replaced, if there is a card."""
+        run = self._run
+        if run.evidence and (main := next(iter(run.names.modules.values()), None)):
+            run.recording.older_variables = OlderCode(main.mapping, run.user_code).variables()
 
 
 _running: list[Run] = []

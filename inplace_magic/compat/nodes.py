@@ -31,6 +31,7 @@ MADE_WITH_NO_OP = (REBUILT_VIEW_NODE, "UndefinedGradBackward", "Error")  # by to
 CAST_NODE = "ToCopyBackward0"
 MODULE_HOOK_NODE = "BackwardHookFunctionBackward"  # a module's full backward hooks run around it
 REENTRANT_NODE = "CheckpointFunctionBackward"
+HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 RESULT_SLOTS = frozenset(("result", "result0", "result1", "output", "indices", "tensors"))
 NORM_STATISTICS_SLOTS = ("result1", "result2")
 SCRATCH_ARGUMENTS = ("reserve", "reserveSpace", "workspace")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..facts import ElementwiseSite
+from ..facts import ElementwiseSite, OlderVariable
 from ..model import Advice, Comparison, Finding, GraphNode, Severity, Source, Step
 from ..naming import Naming
 from .evidence import Evidence
@@ -19,6 +19,7 @@ class Recording:
     evidence: list[Evidence] = field(default_factory=list)
     sites: list[ElementwiseSite] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)
+    older_variables: list[OlderVariable] = field(default_factory=list)  # if there is evidence
     main_file: str | None = None
     statements: int = 0
     omitted_steps: int = 0

@@ -10,6 +10,7 @@ from ..source.edit import Check, Edit
 from .evidence import evidence_of
 from .hunks import hunks_by_edit
 from .library_lines import package_of
+from .older_code import Outdated, is_to_older_text
 from .proposals import cure_for, fits, proposal_of, propose
 from .report import Recording
 from .wording import uncapitalised
@@ -21,9 +22,15 @@ _NO_SURE_EDIT = "No one edit is sure here: `--fix` tries several, and checks eac
 
 def suggest(findings: list[Finding], recording: Recording) -> None:
     """Give each finding its proposal. An alarm's card cures the other alarms too, or says that it does not."""
-    own = [_cure(finding, recording, []) for finding in findings]
+    cures = [_cure(finding, recording, []) for finding in findings]
+    outdated = [Outdated(finding, recording) for finding in findings]
+    is_replaced = [old.replaces(cure or ()) for old, cure in zip(outdated, cures, strict=True)]
+    own = [None if replaced else cure for replaced, cure in zip(is_replaced, cures, strict=True)]
     alarms = [n for n, finding in enumerate(findings) if finding.severity is not Severity.NOTE]
     for number, (finding, edits) in enumerate(zip(findings, own, strict=True)):
+        if is_replaced[number]:
+            _put_newer_code_on_card(finding, outdated[number], cures[number] or [], recording)
+            continue
         if not edits:
             remarks = [_NO_SURE_EDIT] if _may_be_fixed(finding, recording) else []
             put_on_card(finding, None, recording, " ".join(remarks + _library_hint(finding)))
@@ -52,6 +59,27 @@ def suggest(findings: list[Finding], recording: Recording) -> None:
             )
         remarks += _other_meaning(finding, edits[0], recording) + _library_hint(finding)
         put_on_card(finding, proposal_of(edits, recording.main_file), recording, " ".join(remarks))
+
+
+def is_about_older_code(finding: Finding, recording: Recording) -> bool:
+    """Whether its cure lies in a definition that the user has since replaced."""
+    outdated = Outdated(finding, recording)
+    return bool(outdated) and outdated.replaces(_cure(finding, recording, []) or ())
+
+
+def _put_newer_code_on_card(
+    finding: Finding, outdated: Outdated, edits: list[Edit], recording: Recording
+) -> None:
+    """Make the `try` line say how to get the newer code, and give the edit if that needs it too."""
+    if outdated.is_unchanged:
+        edit = finding.in_words
+        if moved := outdated.in_newer_text(edits):
+            edit = _spelled_out(proposal_of(moved, recording.main_file), finding, recording)
+        mend = f"{outdated.still_needs()} {edit.removesuffix('.')}. Run that cell again."
+        text = f"{outdated.origin()} {mend} {outdated.renewal()}"
+    else:
+        text = " ".join(filter(None, (outdated.origin(), outdated.doubt(), outdated.renewal())))
+    _set_try_line(finding, None, text)
 
 
 def _may_be_fixed(finding: Finding, recording: Recording) -> bool:
@@ -83,7 +111,7 @@ def _cure(
 def _other_meaning(finding: Finding, shown: Edit, recording: Recording) -> list[str]:
     """Sentences on the sure edit that reads the write in the other way, if there is one."""
     edits = _cure(finding, recording, [], unlike=shown.meaning)
-    if not edits:
+    if not edits or any(is_to_older_text(edit, recording) for edit in edits):
         return []
     text = _spelled_out(proposal_of(edits, recording.main_file), finding, recording)
     return [f"Or {uncapitalised(text).removesuffix('.')}.", *_changes(edits)]
@@ -101,6 +129,12 @@ def put_on_card(
     """Make `fix` the proposal, and the `try` line with it. With None, the line gives words."""
     text = _spelled_out(fix, finding, recording) if fix else finding.in_words
     text = f"{text.removesuffix('.')}. {afterword}" if afterword else text
+    if (outdated := Outdated(finding, recording)).is_worth_a_remark:
+        text = f"{text.removesuffix('.')}. Also, {outdated.origin()} {outdated.renewal()}"
+    _set_try_line(finding, fix, text)
+
+
+def _set_try_line(finding: Finding, fix: Fix | None, text: str) -> None:
     text = _AFTER_BLOCK.sub("\n", text.replace(": \n", ":\n")).rstrip("\n")
     finding.message = finding.message.removesuffix(_hanging(finding.suggestion)) + _hanging(text)
     finding.proposal, finding.suggestion = fix, text

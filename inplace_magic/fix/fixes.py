@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import pairwise
 
+from ..findings.older_code import is_to_older_text
 from ..findings.proposals import fix_of
 from ..findings.report import Report
-from ..findings.try_line import put_on_card
+from ..findings.try_line import is_about_older_code, put_on_card
 from ..findings.wording import uncapitalised
 from ..model import Finding, Fix, Severity, Source
 from ..naming import Naming
@@ -22,12 +24,22 @@ from .runs import Runs
 MAX_VERIFIED = 3
 MAX_UNVERIFIED = 2
 MAX_LISTED = 5  # of the edits that came to nothing
+_OLDER_CODE = (
+    "--fix tried no edit to code that has since been defined again. Follow the card first."
+)
 
 
 def add_fixes(report: Report, main: Source, trials: Trials, limits: Limits) -> None:
+    outdated = [f for f in report.findings if is_about_older_code(f, report.recording)]
+    if outdated:
+        report.notices.append(_OLDER_CODE)
+    if any(finding.severity is not Severity.NOTE for finding in outdated):
+        return  # a repair must cure every alarm
     search = _Search(report, main, trials, limits)
     whole: list[Fix] = []
     for finding in report.findings:
+        if any(finding is other for other in outdated):
+            continue
         is_alarm = finding.severity is not Severity.NOTE
         # A verified repair leaves no error or warning, so it is the repair of them all.
         finding.fixes = list(whole) if is_alarm and whole else search.fixes_for(finding)
@@ -90,8 +102,10 @@ class _Search:
         failed: dict[str, Fix] = {}
         tried: dict[str, str] = {}  # why each edit came to nothing
         for edit in edits_for(finding, self._report.recording.sources):
-            if verified.wants(edit, self._runs.is_costly):
+            if verified.wants(edit, self._runs.is_costly) and not self._is_outdated([edit]):
                 fix = self._try(finding, edit)
+                if self._is_outdated(step for each in fix.edited for step, _ in each.steps):
+                    continue  # for a later fault
                 tried.setdefault(edit.description, fix.reason)
                 if fix.verified:
                     verified.by_diff.setdefault(fix.diff, (fix, edit))
@@ -105,6 +119,9 @@ class _Search:
         if not (best or open_ones) and (tried or finding.severity is not Severity.NOTE):
             self._report.notices.append(_nothing_found(finding, tried, self._runs.naming))
         return [*best, *open_ones[:MAX_UNVERIFIED], *refuted[:MAX_UNVERIFIED]]
+
+    def _is_outdated(self, edits: Iterable[Edit]) -> bool:
+        return any(is_to_older_text(edit, self._report.recording) for edit in edits)
 
     def _try(self, finding: Finding, edit: Edit) -> Fix:
         """The fix that starts with an edit, as its trials have judged it."""

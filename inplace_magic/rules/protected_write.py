@@ -54,7 +54,7 @@ class ProtectedWrite(Evidence):
     kind = Kind.PROTECTED_WRITE
 
     protected: Place
-    names: dict[str, None]  # of all that its line has reached
+    names: dict[str, str | None]  # of all that its line has reached, with their protected modules
 
     @property
     def severity(self) -> Severity:
@@ -63,21 +63,33 @@ class ProtectedWrite(Evidence):
     def card(self, wording: Wording, alike: Sequence[Self]) -> Card:
         write, names = self.write, list(self.names)
         wording.about(self.protected, write.place)
-        why, cure = _why_and_cure(write)
+        modules = [as_code(name) for name in dict.fromkeys(self.names.values()) if name]
+        why, cure = _why_and_cure(write, modules)
+        writer, layers = wording.writer(write), {name.rpartition(".")[0] for name in names}
+        if write.place and _updates_statistics(write) and modules and len(layers) > 1:
+            called = f"called from {wording.line(write.place)}"
+            writer = f"{len(layers):,} layers of {listed(modules)}, {called},"
         is_own_name = as_code(write.name or "") == as_code(names[0])
         written = wording.write_marks([write], write.name if is_own_name else names[0])
         if write.op in (None, "="):
             written = wording.mark("written", write.place, "its values differ after this line")
         return Card(
-            f"{wording.writer(write)} wrote {listed(names)}, which "
-            f"{wording.line(self.protected)} protects.",
+            f"{writer} wrote {listed(names)}, which {wording.line(self.protected)} protects.",
             wording.mark("protect", self.protected) + written,
             why,
             cure,
         )
 
 
-def _why_and_cure(write: Write) -> tuple[str, str]:
+def _updates_statistics(write: Write) -> bool:
+    """Whether it is a library's layer that writes a buffer."""
+    place = write.place
+    if place is None or place.owner is None or place.owner.is_optimizer or place.owner.inplace:
+        return False
+    return bool(place.in_library and place.location.library and not write.is_parameter)
+
+
+def _why_and_cure(write: Write, modules: list[str]) -> tuple[str, str]:
     if write.place is None:
         return (
             "Its values have changed, and no op showed it. Could not tell which line did that.",
@@ -96,10 +108,10 @@ def _why_and_cure(write: Write) -> tuple[str, str]:
         )
     if owner and owner.inplace:
         return "An in-place layer writes its input.", f"Set `inplace = False` on `{owner.path}`."
-    if owner and write.place.location.library and not write.is_parameter:
+    if owner and _updates_statistics(write):
         return (
             "In training mode a layer updates its statistics, whatever `requires_grad` is.",
-            f"Call `.eval()` on `{owner.path}`, and again after each `.train()`.",
+            f"Call `.eval()` on {listed(modules or [owner.path])}, and again after each `.train()`.",
         )
     return (
         "A write reaches every name for that memory: views, `.data`, `state_dict()` and NumPy arrays.",
@@ -241,16 +253,18 @@ class ProtectedWriteRule(Rule):
     def _report(
         self, parts: Sequence[Part], position: Position | None, write: Callable[[], Write]
     ) -> None:
-        key, names = (ProtectedWrite, position and position.site.location), [p.name for p in parts]
+        key = ProtectedWrite, position and position.site.location
         known: Any = self.run.evidence.get(key)
+        new = [part for part in parts if known is None or part.name not in known.names]
+        names = {part.name: part.protection.module_around(part) for part in new}
         if known is None:
             protection = parts[0].protection
             source = self.run.user_code.source(protection.filename)
             protected = Place(location_in(source, protection.lineno))
-            self.run.add(key, ProtectedWrite(write(), protected, dict.fromkeys(names)))
+            self.run.add(key, ProtectedWrite(write(), protected, names))
         else:
-            if any(name not in known.names for name in names):  # a copy on paper shares the dict
-                known.names = known.names | dict.fromkeys(names)
+            if names:  # a copy on paper shares the dict
+                known.names = known.names | names
             known.count += position is not None and position.clock != self._last_clock
         self._last_clock = position.clock if position else 0
 

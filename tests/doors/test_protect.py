@@ -292,3 +292,15 @@ def test_nothing_is_kept_alive():
     with inplace_magic.watch():
         pass
     assert protections.in_force == []
+
+
+def test_the_card_for_many_layers_names_the_protected_module(shell, watched):
+    shell.run_cell(
+        "import inplace_magic\n"
+        "model = nn.Sequential(nn.BatchNorm1d(2), nn.Sequential(nn.BatchNorm1d(2), nn.BatchNorm1d(2)))"
+    )
+    cell = "with inplace_magic.protect(model):\n    model(torch.randn(4, 2))"
+    finding = watched(cell).finding
+    assert finding.headline.startswith("3 layers of `model`, called from line 3, wrote")
+    assert finding.suggestion.startswith("Call `.eval()` on `model`,")
+    assert watched("model.eval()\n" + cell).trace.findings == []

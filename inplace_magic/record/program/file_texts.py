@@ -7,7 +7,8 @@ import linecache
 import warnings
 from functools import lru_cache
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FrameType
+from types import CodeType
+from typing import Any
 
 from ...compat.frames import with_nested
 
@@ -20,12 +21,11 @@ _WITH_OPERANDS = {
 }
 
 
-def is_out_of_date(frame: FrameType) -> bool:
-    """Whether the frame's file no longer holds the code that is running.
+def is_out_of_date(code: CodeType, home: dict[str, Any]) -> bool:
+    """Whether a file no longer holds this code, whose globals are `home`.
 
     Another loader, such as pytest's, changes the code as it likes. Its file is trusted.
     """
-    code, home = frame.f_code, frame.f_globals
     if type(home.get("__loader__")) is not SourceFileLoader:
         return False
     if home.get("__file__") != code.co_filename or not (

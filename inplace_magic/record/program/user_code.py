@@ -167,7 +167,7 @@ class UserCode:
         """
         source = self.source(filename := frame.f_code.co_filename)
         self.functions_run.add((source.filename, frame.f_code.co_name))
-        if source.cell is None and source.lines and is_out_of_date(frame):
+        if source.cell is None and source.lines and is_out_of_date(frame.f_code, frame.f_globals):
             source = Source(filename, None, ())
             self._by_code_file[filename] = self.sources[filename] = source
             self.out_of_date.append(source)
@@ -179,6 +179,17 @@ class UserCode:
             source = self._describe_cell(filename) or file_source(filename)
             self._by_code_file[filename] = self.sources[source.filename] = source
         return self._by_code_file[filename]
+
+    def text_of(self, filename: str) -> Source:
+        """The source of code that may not have run. Unlike `source`, it adds nothing to the run's."""
+        known = self._by_code_file.get(filename)
+        return known or self._describe_cell(filename) or file_source(filename)
+
+    def cells_with(self, text: str) -> list[Source]:
+        """The notebook's cells that have run, and have this text in them."""
+        names = [name for name in list(linecache.cache) if not is_library_file(name)]
+        names = [name for name in names if text in "".join(linecache.getlines(name))]
+        return [cell for name in names if (cell := self._describe_cell(name))]
 
 
 def file_source(filename: str) -> Source:

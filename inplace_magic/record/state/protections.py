@@ -191,6 +191,13 @@ class Protection:
         part.attach()
         return part
 
+    def module_around(self, part: Part) -> str | None:
+        """The name of the outermost protected module that a part is in."""
+        names = (str(module.path) for module in self._modules.values())
+        return min(
+            (name for name in names if part.name.startswith(f"{name}.")), key=len, default=None
+        )
+
     @property
     def has_modules(self) -> bool:
         return any(module.reference() is not None for module in self._modules.values())
