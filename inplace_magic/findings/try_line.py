@@ -75,7 +75,7 @@ def _put_newer_code_on_card(
         edit = finding.in_words
         if moved := outdated.in_newer_text(edits):
             edit = _spelled_out(proposal_of(moved, recording.main_file), finding, recording)
-        mend = f"{outdated.still_needs()} {edit.removesuffix('.')}. Run that cell again."
+        mend = f"{outdated.still_needs()} {edit.removesuffix('.')}. Then run that cell again."
         text = f"{outdated.origin()} {mend} {outdated.renewal()}"
     else:
         text = " ".join(filter(None, (outdated.origin(), outdated.doubt(), outdated.renewal())))

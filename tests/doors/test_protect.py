@@ -121,8 +121,8 @@ def test_a_frozen_backbone_still_updates_its_statistics_until_the_card_is_follow
     watched(IMPORT + "\n".join(line.strip() for line in FROZEN.splitlines()))
     finding = watched(TRAIN).finding
     assert "`backbone.1.running_mean`" in finding.headline and finding.count == 3
-    assert "Call `.eval()` on `backbone.1`" in finding.suggestion
-    watched("backbone[1].eval()")
+    assert "Call `.eval()` on `backbone`," in finding.suggestion
+    watched("backbone.eval()")
     assert watched(TRAIN).trace.findings == []
 
 

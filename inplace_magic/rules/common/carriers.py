@@ -50,9 +50,15 @@ class Carriers:
             return f"Compute {self.names} anew: {again}, and watch that forward pass too."
         then = "Then watch this again, to see where the fault begins."
         if len(lines) < len(self.holders) or len(lines) > MAX_RESETS:
-            return f"Reset {self.names}: {again}, or detach each tensor. {then}"
+            return f"Reset {self.names}: detach each tensor, or make {self.them} anew. {then}"
         if self.is_state:
-            return f"Reset {self.names}: {again}, or keep the values with:{block}\n{then}"
+            # The line that made an attribute would build its model anew.
+            is_plain = all(holder.name.isidentifier() for holder in self.holders)
+            how = f": run the line that made {self.them} again, or" if is_plain else ", and"
+            return (
+                f"Reset {self.names}{how} keep the values with:{block}\n"
+                f"{then} If it runs clean, each run needs that reset first."
+            )
         return (
             f"Compute {self.names} anew: {again}, at the top of the watched code. "
             f"If only the values should go on, this is enough:{block}\n{then}"
@@ -71,6 +77,14 @@ def made_before_run(run: Run, backward: Backward) -> set[LiveNode]:
         if is_old and live.leaf is None:
             found.add(live)
     return found
+
+
+def comes_first(carriers: Carriers, run: Run) -> bool:
+    """Whether their reset goes before an edit that earlier watched runs would suggest.
+
+    It does once a backward has failed on them, since the user has had that edit by then.
+    """
+    return carriers.is_state and run.round.has_backward_since(run.round.began)
 
 
 def left_over(

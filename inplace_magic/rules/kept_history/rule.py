@@ -24,7 +24,7 @@ from ...record.state.names import best_name
 from ...record.state.run import Run
 from ...record.state.saves import LiveNode, ancestors, live_node
 from ...record.state.slots import Slot
-from ..common.carriers import from_earlier_round, left_over, made_before_run
+from ..common.carriers import comes_first, from_earlier_round, left_over, made_before_run
 from ..rule import Rule
 from .carried import CarriedGraph, LeftOverGraph
 from .evidence import KeptHistory
@@ -138,7 +138,7 @@ class KeptHistoryRule(Rule):
         old = set(filter(self._is_from_earlier_round, backward.executed))
         left = self._left_over(backward, freed)
         by_writes = list(self._by_writes(backward, old, freed))
-        if left and (left.carriers.is_state or not by_writes):
+        if left and (not by_writes or comes_first(left.carriers, self.run)):
             backward.met_left_over_graph = True
             yield left
         else:

@@ -17,7 +17,7 @@ from ...record.state.failures import Failure
 from ...record.state.interests import SAVED, only_if
 from ...record.state.run import Run
 from ...record.state.saves import MAX_WRITES, Save, stale_saves
-from ..common.carriers import Carriers, left_over, made_before_run
+from ..common.carriers import Carriers, comes_first, left_over, made_before_run
 from ..rule import Rule
 from .evidence import SavedOverwritten, Staleness
 
@@ -93,8 +93,10 @@ class SavedOverwrittenRule(Rule):
         if not any(culprit in live.saves for live in spoilt):
             return None
         carriers = left_over(self.run, backward, old, spoilt)
-        is_explained = culprit.position is not None  # an earlier run has seen its forward pass
-        return carriers if carriers and (carriers.is_state or not is_explained) else None
+        is_explained = culprit.position or culprit.noticed  # an earlier run saw the save or write
+        if carriers and (not is_explained or comes_first(carriers, self.run)):
+            return carriers
+        return None
 
     def _came_stale(self, save: Save) -> bool:
         """Whether it is stale, by no write of this run."""
