@@ -70,7 +70,7 @@ class Outdated:
         return self._has_line(held, self._places) or (self._was_running(held) and not held.update)
 
     def replaces(self, edits: Sequence[Edit]) -> bool:
-        """Whether the cure lies in the older code, so that no edit to the text that ran is of use."""
+        """Whether the cure lies in the older code, so that an edit to that text is of no use."""
         if not any(each.has_new_text for each in self._definitions):
             return False
         if any(is_to_older_text(edit, self._recording) for edit in edits):

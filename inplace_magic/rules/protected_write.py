@@ -109,9 +109,10 @@ def _why_and_cure(write: Write, modules: list[str]) -> tuple[str, str]:
     if owner and owner.inplace:
         return "An in-place layer writes its input.", f"Set `inplace = False` on `{owner.path}`."
     if owner and _updates_statistics(write):
+        names = listed(modules or [owner.path])
         return (
             "In training mode a layer updates its statistics, whatever `requires_grad` is.",
-            f"Call `.eval()` on {listed(modules or [owner.path])}, and again after each `.train()`.",
+            f"Call `.eval()` on {names}, and again after each `.train()`.",
         )
     return (
         "A write reaches every name for that memory: views, `.data`, `state_dict()` and NumPy arrays.",

@@ -181,7 +181,7 @@ class UserCode:
         return self._by_code_file[filename]
 
     def text_of(self, filename: str) -> Source:
-        """The source of code that may not have run. Unlike `source`, it adds nothing to the run's."""
+        """The source of code that may not have run. It is not added to `sources`."""
         known = self._by_code_file.get(filename)
         return known or self._describe_cell(filename) or file_source(filename)
 

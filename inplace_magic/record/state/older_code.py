@@ -78,7 +78,7 @@ class OlderCode:
         self._older_instances: set[str] = set()  # the variables that are or hold one
 
     def variables(self) -> list[OlderVariable]:
-        """Each variable that leads to older code. An object counts for the largest that holds it."""
+        """Each variable that leads to older code. An object counts only for the largest."""
         walks = {
             name: list(walk(value, Path(name, ()), _holders_of_code))
             for name, value in list(self._variables.items())
