@@ -186,6 +186,26 @@ class SavedState:
     changed_by: float | None = None  # the norm of that change, over the norm of what was saved
 
 
+@dataclass(frozen=True, slots=True)
+class Inlet:
+    """Where one backward pass collects the gradient for one output of a node."""
+
+    number: int  # no other inlet of the run has it
+    output: int  # that tensor's `output_nr`
+    terms: int  # the number of gradients that are added up here
+
+
+@dataclass(frozen=True, slots=True)
+class HookChange:
+    """A hook has changed a gradient. `stage` and `slot` say which of a node's gradients."""
+
+    stage: str  # "in", "out" or ".grad"
+    slot: int
+    before: Gradient | None
+    name: str | None  # of the hook's function, if it has one
+    locations: tuple[Location, ...]  # several if it was one of a module's hooks
+
+
 @dataclass(slots=True)
 class NodeRun:
     """One autograd node at work. `incoming` is by forward output, and `outgoing` by input."""
@@ -205,6 +225,9 @@ class NodeRun:
     grad_after: Gradient | None = None
     right_incoming: list[Gradient | None] | None = None  # as `right` is to `outgoing`
     is_at_fault: bool = False  # it read a changed value, and that made a difference
+    inlets: list[Inlet] = field(default_factory=list)  # where `incoming` was collected
+    parent_inlets: list[Inlet | None] = field(default_factory=list)  # where `outgoing` goes
+    hooks: list[HookChange] = field(default_factory=list)  # in the order that they ran
 
 
 @dataclass(slots=True)
@@ -222,6 +245,17 @@ class Step:
     graph_size: int = 0  # nodes that exist once it has run
     backward: list[NodeRun] = field(default_factory=list)
     omitted_nodes: int = 0  # of its backward, past the limit on nodes
+
+
+@dataclass(frozen=True, slots=True)
+class OutputName:
+    """The first name of a tensor whose `grad_fn` is a node, and the statement that gave it."""
+
+    name: str
+    location: Location | None = None
+    iterations: tuple[int, ...] = ()
+    version: int | None = None
+    is_after_write: bool = False  # it had the name already, and a write has given it this node
 
 
 @dataclass(slots=True)
@@ -246,6 +280,9 @@ class GraphNode:
     count: int = 1
     is_group: bool = False  # all that one library call wrote, such as an optimizer's step
     tensors: int = 1
+    outputs: dict[int, OutputName] = field(default_factory=dict)  # by `output_nr`
+    other_names: tuple[str, ...] = ()  # that its outputs were given later
+    reads: tuple[str, ...] = ()  # the variables among its inputs that no node is named after
 
 
 @dataclass(frozen=True, slots=True)

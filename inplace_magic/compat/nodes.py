@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import math
-import re
 from collections.abc import Sequence
 from functools import cache
 from operator import methodcaller
@@ -15,6 +14,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 
 from .errors import is_about_freed_graph, stale_error
+from .op_table import op_of_node
 
 Node = Any  # torch.autograd.graph.Node leaves out the members that we need
 CustomNode = torch.autograd.function.BackwardCFunction
@@ -57,10 +57,7 @@ def op_of(node: Node) -> str:
     `NativeBatchNormBackward0` gives `native_batch_norm`, and a custom node its Function.
     """
     name = type(node).__name__
-    if isinstance(node, CustomNode):
-        return name.removesuffix("Backward")
-    stem = re.sub(r"Backward\d*$", "", name).replace("Backward", "Gradient")
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", stem).lower()
+    return name.removesuffix("Backward") if isinstance(node, CustomNode) else op_of_node(name)
 
 
 def only_copies(node_name: str) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import re
+from functools import cache
 
 
 class Trait(enum.Flag):
@@ -49,3 +51,16 @@ VIEW_ATTRIBUTES = ops_with(Trait.ATTRIBUTE)
 GIVE_ARRAYS = ops_with(Trait.ARRAY)
 EXPANDS = ops_with(Trait.EXPAND)
 MAY_SHARE = ops_with(Trait.VIEW | Trait.MAY_COPY | Trait.EXPAND)
+_INNER_VIEWS = frozenset(("slice", "alias", "unsafe_view", "reshape_alias"))  # only nodes tell
+
+
+def op_of_node(node_name: str) -> str:
+    """The op behind a built-in node: `NativeBatchNormBackward0` gives `native_batch_norm`."""
+    stem = re.sub(r"Backward\d*$", "", node_name).replace("Backward", "Gradient")
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", stem).lower()
+
+
+@cache
+def is_view_node(node_name: str) -> bool:
+    """Whether it is a view's node. That of a custom Function has no overload number."""
+    return node_name[-1:].isdigit() and op_of_node(node_name) in VIEWS | EXPANDS | _INNER_VIEWS

@@ -13,16 +13,16 @@ from ..record.state.names import best_name
 from ..record.state.run import Run
 from ..record.state.snapshots import fetched
 from .graph import GraphLog
+from .labels import add_names
 
 
 def name_leaves(run: Run, graph: GraphLog) -> None:
-    for (serial, offset), node in graph.leaves.items():
-        names = run.names.on_serial(serial)
-        leaves = [
-            n for n in names if n.tensor.requires_grad and n.tensor.storage_offset() == offset
-        ]
-        if name := best_name(leaves, ()):
-            node.variable = name if "." in name or node.variable is None else node.variable
+    for (serial, _, identity), node in graph.leaves.items():
+        names = [named for named in run.names.on_serial(serial) if id(named.tensor) == identity]
+        if name := best_name(names, ()):
+            earlier = node.variable
+            node.variable = name if "." in name or earlier is None else earlier
+            add_names(node, [earlier, *(str(named.path) for named in names)])
 
 
 def _cited(item: object) -> Iterator[tuple[Place, list[Change]]]:

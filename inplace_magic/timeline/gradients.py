@@ -43,6 +43,10 @@ class Reading:
         return self.gradient
 
 
+def finished(reading: Reading | None) -> Gradient | None:
+    return None if reading is None else reading.finished()
+
+
 def read(
     gradient: Tensor, max_values: int, likely: Reading | None = None, is_rearranged: bool = False
 ) -> Reading:

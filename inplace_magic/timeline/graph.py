@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from torch import Tensor
 
 from ..compat.nodes import LEAF_NODE
-from ..compat.tensors import base_of, unbatched, version_of
+from ..compat.tensors import base_of, unbatched
 from ..model import GraphNode, NodeKind
 from ..record.program.position import Position, Site
 from ..record.state.calls import Call
 from ..record.state.memory import Memory, memory_of
+from ..record.state.names import best_name
 from ..record.state.run import Run
 from ..record.state.saves import LiveNode, live_node
 from ..record.state.snapshots import state_of
@@ -40,7 +42,8 @@ class GraphLog:
         self._run = run
         self.nodes: list[GraphNode] = []
         self.token = object()
-        self.leaves: dict[tuple[int, int], GraphNode] = {}
+        self.leaves: dict[tuple[int, int, int], GraphNode] = {}  # by memory, offset and object
+        self._leaf_at: dict[tuple[int, int], GraphNode] = {}  # the first, by memory and offset
         self._drawn: dict[Site, _Drawn] = defaultdict(_Drawn)
         self._plain: dict[int, GraphNode] = {}  # by memory, for tensors with no history
         self._last_write: dict[int, GraphNode] = {}  # by memory, unrecorded writes only
@@ -79,14 +82,18 @@ class GraphLog:
                 if source is not None:
                     shown.parents.add(source.id)
 
-    def add_details(self, call: Call) -> None:
-        """What only a kept step shows: shapes, and tensors that autograd does not follow."""
-        if call.node is not None and (shown := call.node.shown) is not None:
+    def add_details(self, call: Call) -> GraphNode | None:
+        """Add what only a kept step shows: shapes, and tensors that autograd does not follow.
+
+        Returns the node of the call's result, if it has one.
+        """
+        node = call.node.shown if call.node else None
+        if node is not None:
             if call.outputs and not (call.targets or call.outputs[0].is_nested):
-                shown.shape = tuple(call.outputs[0].shape)
+                node.shape = _common_shape(call.outputs)
                 if len(call.outputs) == 1:
-                    self.note_values(shown, call.outputs[0])
-            self.link_inputs(shown, call.inputs)
+                    self.note_values(node, call.outputs[0])
+            self.link_inputs(node, call.inputs)
         if call.from_user and call.node is None:
             for output in call.outputs:
                 memory = memory_of(output)
@@ -96,6 +103,7 @@ class GraphLog:
                     node.shape, self._plain[memory.serial] = tuple(output.shape), node
                     self.note_values(node, output)
                     self.link_inputs(node, [t for t in call.inputs if memory_of(t) is not memory])
+        return node
 
     def note_values(self, node: GraphNode, tensor: Tensor) -> None:
         most, shape = min(MAX_NODE_VALUES, self._run.limits.max_values), node.shape
@@ -161,25 +169,35 @@ class GraphLog:
         return inherited.get(live)
 
     def leaf(self, tensor: Tensor, memory: Memory | None, at: Position | None) -> GraphNode:
-        key = (memory.serial, int(tensor.storage_offset())) if memory else (0, id(tensor))
-        node = self.leaves.get(key)
+        serial, offset = (memory.serial, int(tensor.storage_offset())) if memory else (0, 0)
+        node = self.leaves.get((serial, offset, id(tensor)))
         if node is not None:
             return node
-        node = self._plain.get(key[0])
-        if node is not None and node.kind is NodeKind.TENSOR:
+        plain, is_detailed = self._plain.get(serial), self.detailed
+        names = self._run.names.on(memory) if memory and (plain or is_detailed) else []
+        own = [named for named in names if named.tensor is tensor]
+        is_same = plain and plain.variable in (None, *(str(named.path) for named in own))
+        if plain is not None and is_same and plain.kind is NodeKind.TENSOR:
+            node = plain
             node.kind, node.name = NodeKind.LEAF, LEAF_NODE
-        elif self.detailed or at is None:
+        elif is_detailed or at is None:
             node = self.add(NodeKind.LEAF, LEAF_NODE, None)
             if memory and memory.origin:
                 made = memory.origin[1]
                 node.location, node.clock = made.site.location, made.clock
+            if plain is not None and plain.kind is NodeKind.TENSOR:
+                node.unrecorded_parents.add(plain.id)
         else:
             node = self.add(NodeKind.LEAF, LEAF_NODE, at, salt=tensor.dim())
             if node.count > 1:
                 return node
         node.shape = None if tensor.is_nested else tuple(tensor.shape)
-        node.variable = node.variable or (memory.label if memory else None)
-        self.leaves[key] = node
+        if own:
+            node.variable = node.variable or best_name(own, ())
+        elif memory and not (names or id(tensor) in (memory.aliases or ())):
+            node.variable = node.variable or memory.label  # no other tensor can have left it
+        self.leaves[serial, offset, id(tensor)] = node
+        self._leaf_at.setdefault((serial, offset), node)
         return node
 
     def node_of(self, tensor: Tensor, memory: Memory | None) -> GraphNode | None:
@@ -194,17 +212,6 @@ class GraphLog:
             return self.leaf(base if base.requires_grad else tensor, memory, None)
         live = live_node(base.grad_fn)
         return self.shown(live) if live else None
-
-    def label(self, tensor: Tensor, memory: Memory | None, name: str, since: int) -> None:
-        """Give a node that this statement made the name that it bound."""
-        if memory is not None and memory.label is None:
-            memory.label = name
-        if name.isidentifier() or not (tensor.requires_grad and tensor._base is None):
-            node = self.node_of(tensor, memory)
-        else:  # a parameter is drawn only once it is used
-            node = None if tensor.grad_fn is None else self.node_of(tensor, memory)
-        if node is not None and node.variable is None and node.clock >= since:
-            node.variable, node.version = name, version_of(tensor)
 
     def link_inputs(self, node: GraphNode, inputs: list[Tensor]) -> None:
         """Add the edges that autograd has none for."""
@@ -257,9 +264,16 @@ class GraphLog:
         assert self._group is not None
         node = self._group[1]
         node.tensors += 1
-        if source := self.leaves.get((memory.serial, offset)) or self._plain.get(memory.serial):
+        if source := self._leaf_at.get((memory.serial, offset)) or self._plain.get(memory.serial):
             node.unrecorded_parents.add(source.id)
         return node
+
+
+def _common_shape(results: Sequence[Tensor]) -> tuple[int, ...] | None:
+    """The shape of the outputs of a call's first node, unless they have several."""
+    tracked = [result for result in results if result.requires_grad] or results
+    shapes = {tuple(r.shape) for r in tracked if r is tracked[0] or r.output_nr}
+    return shapes.pop() if len(shapes) == 1 else None
 
 
 def _unplaced(live: LiveNode) -> GraphNode:

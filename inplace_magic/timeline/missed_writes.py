@@ -28,7 +28,7 @@ def draw_missed_writes(recording: Recording, graph: GraphLog) -> None:
         node = GraphNode(number, NodeKind.WRITE, NO_WRITE, number, place.location)
         node.clock, node.write, node.via = place.clock, write.op, write.name
         memory = write.before and write.before.memory
-        sources = [leaf for (serial, _), leaf in graph.leaves.items() if serial == memory]
+        sources = [leaf for (serial, _, _), leaf in graph.leaves.items() if serial == memory]
         earlier = (other for other in nodes if other.clock < place.clock)
         sources = sources or [other for other in earlier if other.variable == (write.name or "")]
         node.unrecorded_parents.update(source.id for source in sources[-1:])

@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from operator import attrgetter
 
 from torch import Tensor
@@ -27,8 +27,11 @@ from ..record.state.names import best_name
 from ..record.state.run import Run
 from ..record.state.saves import LiveNode, Save
 from ..record.state.snapshots import Unread, fetched, values_of
-from .gradients import Reading, read
+from ..record.state.thread import Thread
+from .gradients import Reading, finished, read
 from .graph import GraphLog
+from .hook_spies import HookSpies, PendingChange, note_tensor_hooks
+from .inlets import Inlets, OpenInlet
 
 MAX_NODES_OF_PASS = 2000
 MAX_NODES_OF_RUN = 6000
@@ -56,22 +59,24 @@ class _PendingRun:
         self.run = run
         self.incoming = incoming
         self.outgoing: Readings = []
+        self.inlets: list[OpenInlet] = []
+        self.parent_inlets: list[OpenInlet | None] = []
+        self.hooks: list[PendingChange] = []
 
     def finished(self) -> NodeRun:
         run = self.run
-        run.incoming = [*map(_finished, self.incoming)]
-        run.outgoing = [*map(_finished, self.outgoing)]
-        run.grad_before, run.grad_after = _finished(self.grad_before), _finished(self.grad_after)
+        run.incoming = [*map(finished, self.incoming)]
+        run.outgoing = [*map(finished, self.outgoing)]
+        run.grad_before, run.grad_after = finished(self.grad_before), finished(self.grad_after)
         run.saved = [*map(_with_values, run.saved)]
+        run.inlets = [inlet.finished() for inlet in self.inlets]
+        run.parent_inlets = [inlet.finished() if inlet else None for inlet in self.parent_inlets]
+        run.hooks = [change for pending in self.hooks if (change := pending.finished())]
         if self.right_incoming or self.right_outgoing:
             run.is_tainted, run.is_at_fault = bool(self.right_incoming), self.is_at_fault
             run.right_incoming = _corrected(run.incoming, self.right_incoming or {})
             run.right = None if run.raised else _corrected(run.outgoing, self.right_outgoing or {})
         return run
-
-
-def _finished(reading: Reading | None) -> Gradient | None:
-    return None if reading is None else reading.finished()
 
 
 def _with_values(saved: SavedState) -> SavedState:
@@ -91,34 +96,47 @@ def _is_suspect(save: Save) -> bool:
     return save.is_stale or bool(save.unnoticed)
 
 
+def _in_own_pass(
+    thread: Thread, backward: Backward, action: Callable[..., None], *args: object
+) -> None:
+    """Run a hook of ours, unless an inner pass or another thread's has reached the same leaf."""
+    if threading.get_ident() == thread.ident and thread.backwards[-1:] == [backward]:
+        thread.in_hook(action, *args)
+
+
 class _PassReader:
     def __init__(
-        self, run: Run, graph: GraphLog, backward: Backward, log: list[_PendingRun]
+        self,
+        run: Run,
+        graph: GraphLog,
+        backward: Backward,
+        log: list[_PendingRun],
+        inlet_numbers: Iterator[int],
     ) -> None:
         self._run = run
         self._graph = graph
         self._backward = backward
         self._log = log
-        self._thread = run.thread
+        self._hook = partial(_in_own_pass, run.thread, backward)
         self._running: tuple[Node, LiveNode, _PendingRun] | None = None
         self._measured: list[_PendingRun] = []
-        # Readings that the engine should hand on unchanged, by the input that they are going to.
-        self._sent: dict[tuple[LiveNode | None, int], Reading | None] = {}
+        self._inlets = Inlets(backward, inlet_numbers)
+        self._targets: dict[LiveNode, list[OpenInlet | None]] = {}
+        self._spies = HookSpies(run, backward, self._hook)
+        # Readings that the engine should hand on unchanged, by the inlet that they are going to.
+        self._sent: dict[OpenInlet, Reading | None] = {}
         self._is_undisturbed = True  # by torch calls, since the running node began
 
     def follow(self, chosen: set[LiveNode]) -> None:
-        for node, live in self._backward.nodes(chosen):
-            self._graph.shown(live)
-            self._backward.handles += (
-                node.register_prehook(partial(self._hook, self._before, node, live)),
-                node.register_hook(partial(self._hook, self._after, node, live)),
-            )
-
-    def _hook(self, action: Callable[..., None], *args: object) -> None:
-        # An inner pass, or another thread's, can run the same leaf.
-        thread = self._thread
-        if threading.get_ident() == thread.ident and thread.backwards[-1:] == [self._backward]:
-            thread.in_hook(action, *args)
+        for node, live in self._backward.nodes(self._backward.executed):
+            targets = self._inlets.add_edges(node, live)
+            if live in chosen:
+                self._graph.shown(live)
+                before = node.register_prehook(partial(self._hook, self._before, node, live))
+                after = node.register_hook(partial(self._hook, self._after, node, live))
+                self._backward.handles += before, after
+                self._targets[live] = targets
+                self._spies.watch(live, before, after)
 
     def disturb(self) -> None:
         """Stop trusting earlier readings of gradients.
@@ -144,9 +162,11 @@ class _PassReader:
         run = NodeRun(live.name, place.location if place else None, node=self._id(live))
         run.parents = [*map(self._id, live.parents)]
         visit = _PendingRun(run, [])
+        visit.inlets = [self._inlets[live, output] for output in range(len(incoming))]
+        visit.parent_inlets, visit.hooks = self._targets[live], self._spies.changes_at(live)
         with unobserved_in_hook():
-            for index, gradient in enumerate(incoming):
-                visit.incoming.append(self._read(gradient, self._sent.pop((live, index), None)))
+            for inlet, gradient in zip(visit.inlets, incoming, strict=True):
+                visit.incoming.append(self._read(gradient, self._sent.pop(inlet, None)))
             if live.saves:
                 run.saved = self._saved_states(live)
             if live.leaf is not None:
@@ -170,10 +190,11 @@ class _PassReader:
             visit.outgoing = [self._read(gradient, likely, is_rearranged) for gradient in outgoing]
             if live.leaf is not None:
                 visit.grad_after = self._read(live.leaf.grad, likely)
-        edges = zip(live.parents, node.next_functions, visit.outgoing, strict=False)
-        for parent, (_, index), reading in edges:
-            if reading is not None:
-                self._sent[parent, index] = None if (parent, index) in self._sent else reading
+        for inlet, reading in zip(visit.parent_inlets, visit.outgoing, strict=False):
+            if inlet is not None and reading is None:
+                inlet.terms -= 1
+            elif inlet is not None:
+                self._sent[inlet] = None if inlet in self._sent else reading
         visit.is_done = True
 
     def _saved_states(self, live: LiveNode, changed: Sequence[Save] = ()) -> list[SavedState]:
@@ -245,6 +266,11 @@ class PassLog:
         self._omitted: dict[int, int] = defaultdict(int)
         self._room = MAX_NODES_OF_RUN
         self._late_faults: set[object] = set()
+        self._inlet_numbers = count()
+        # By the step's clock: the size of the graph after each backward, if it had grown.
+        self.ends: dict[int, list[int]] = defaultdict(list)
+        self._last_size = 0
+        note_tensor_hooks(run)
         run.events.backward_begins.add(self._begin)
         run.events.before_inner_call.add(self._on_call)
         run.events.node_measured.add(self._on_measured)
@@ -271,7 +297,7 @@ class PassLog:
         self._room -= len(chosen)
         self._omitted[clock] += len(backward.executed) - len(chosen)
         self._open[backward] = current = _PassReader(
-            run, self._graph, backward, self._visits[clock]
+            run, self._graph, backward, self._visits[clock], self._inlet_numbers
         )
         current.follow(chosen)
 
@@ -293,6 +319,9 @@ class PassLog:
     def _end(self, backward: Backward) -> None:
         if backward in self._open:
             self._open.pop(backward).end()
+        if (size := len(self._graph.nodes)) != self._last_size and not backward.is_nested:
+            self._last_size = size
+            self.ends[backward.position.clock].append(size)
 
     def add_to(self, steps: list[Step]) -> None:
         for step in steps:

@@ -36,6 +36,7 @@ from ..record.state.run import Run
 from ..record.state.snapshots import UNKNOWN_HISTORY, state_of
 from ..record.state.thread import Thread
 from .graph import GraphLog
+from .labels import Labels
 
 BULK_CHANGES = 8  # in a loop, a step with more counts against the limit once for each
 MAX_NODES_OF_STEP = 600  # of its backward passes. Past that, its later rounds are only counted
@@ -63,10 +64,11 @@ class OpenStep:
 
 
 class StepLog:
-    def __init__(self, run: Run, graph: GraphLog) -> None:
+    def __init__(self, run: Run, graph: GraphLog, labels: Labels) -> None:
         self._run = run
         self._names = run.names
         self._graph = graph
+        self._labels = labels
         self._limits = run.limits
         self._open: dict[Thread, list[OpenStep]] = defaultdict(list)
         self.steps: list[Step] = []
@@ -245,7 +247,7 @@ class StepLog:
 
     def _after_call(self, call: Call) -> None:
         if self._run.frame.is_kept:
-            self._graph.add_details(call)
+            self._labels.note_call(call, self._graph.add_details(call))
 
     def _before_setting(self, tensor: Tensor, attribute: str) -> None:
         if not self._run.frame.is_kept:
@@ -327,7 +329,7 @@ class StepLog:
             via = via if kind is ChangeKind.WRITTEN and via != text else None
             current.step.changes.append(Change(text, kind, before, after, via, region, scope))
             if after is not None and kind is not ChangeKind.WRITTEN:
-                self._graph.label(tensor, self._names.add(name, tensor), text, current.step.clock)
+                self._labels.bind(tensor, self._names.add(name, tensor), text, current.step)
         if len(current.step.changes) > 1:
             current.step.changes.sort(key=partial(_rank, statement))
         if len(current.step.changes) > BULK_CHANGES:

@@ -12,14 +12,16 @@ from ..record.state.memory import Memory, memory_of
 from ..record.state.names import best_name
 from ..record.state.run import Run
 from .graph import GraphLog
+from .labels import Labels
 
 _WRITE = NodeKind.WRITE  # looking up an enum member is slow in Python 3.11
 
 
 class WriteNodes:
-    def __init__(self, run: Run, graph: GraphLog) -> None:
+    def __init__(self, run: Run, graph: GraphLog, labels: Labels) -> None:
         self._run = run
         self._graph = graph
+        self._labels = labels
         run.events.after_write.add(self._draw)
         run.events.call_failed.add(self._draw_refused)
         run.events.raw_write.add(self._draw_raw)
@@ -37,6 +39,8 @@ class WriteNodes:
                 if view is not node and view.id not in node.parents:
                     node.unrecorded_parents.add(view.id)
             graph.note_recorded_write(memory)
+            if self._run.frame.is_kept:
+                self._labels.note_write(call, target, node)
         elif call.from_user or call.in_inplace_module:
             target.shown = node = graph.add(_WRITE, call.op.name, call.position)
             if node.count > 1 and node.version is not None:

@@ -16,6 +16,7 @@ from .summary import plural
 INK, MUTED, LINE, RED = "#1c2330", "#5d6879", "#8b96a8", "#d1242f"
 MAX_LABEL = 44
 MAX_VALUES_TEXT = 26
+MAX_OUTPUTS = 4
 _STYLES = {
     "op": {"shape": "box", "style": "rounded,filled", "fillcolor": "#ffffff", "color": LINE},
     "leaf": {"shape": "box", "style": "rounded,filled", "fillcolor": "#e3efff", "color": "#3b7ddd"},
@@ -90,7 +91,10 @@ def _write_title(node: GraphNode, module: str | None) -> str:
     """The write much as the user spelled it."""
     write, target = node.write or "", node.via or node.variable or ""
     if node.is_group:
-        return f"{module}.step()" if module and write == "step" else module or write
+        if module:
+            return f"{module}.step()" if write == "step" else module
+        is_an_op = write.endswith("_") or write in ("write", "outside torch")
+        return write if is_an_op else f"writes in {write}()"
     if write.endswith("="):
         return f"{target}{'' if write[0] in '[.' else ' '}{write} …".strip()
     if module:
@@ -116,20 +120,28 @@ def _contents(node: GraphNode, picture: Picture) -> str | None:
     return None if node.shape is None else str(list(node.shape) or "scalar")
 
 
+def _variables(node: GraphNode) -> str | None:
+    """The names of all that a node has made."""
+    names = list(dict.fromkeys(node.outputs[output].name for output in sorted(node.outputs)))
+    if len(names) < 2:
+        return node.variable
+    return ", ".join(names if len(names) <= MAX_OUTPUTS else (*names[:2], "…", names[-1]))
+
+
 def _box_label(box: Box, picture: Picture, crowded: set[Cluster]) -> str:
     node, module = box.nodes[0], _own_name(box, crowded)
     repeats = f"× {box.repeats:,}" if box.repeats > 1 else None
     if box.title is not None:
         return _folded_label(box, box.title, repeats)
     version = f"v{node.version}" if node.version is not None and not repeats else None
-    variable = _joined(node.variable, version)
+    variable = _joined(_variables(node), version)
     what = {NodeKind.LEAF: "leaf", NodeKind.TENSOR: "no gradient"}.get(node.kind, node.name)
     if node.kind is NodeKind.WRITE:
         what = node.name if node.name in ("refused", NO_WRITE) else "not recorded"
         what = _joined(plural(node.tensors, "tensor") if node.tensors > 1 else None, what)
     if node.write is not None:
         title, what = _write_title(node, module), _joined(variable, what)
-    elif node.variable:
+    elif _variables(node):
         title, what = variable, _joined(what, module)
     else:
         is_op = node.kind is NodeKind.OP
@@ -225,7 +237,7 @@ def build_dot(picture: Picture) -> str:
     for number, (write, saver, verb) in enumerate(dict.fromkeys(picture.stale)):
         # Drawn from the save down to the write, so that the two are laid out close together.
         style = {"id": f"e{saver}-{write}-{number}", "class": "stale", "dir": "back"}
-        style.update(color=RED, fontcolor=RED, penwidth="2", weight="8")
+        style.update(color=RED, fontcolor=RED, penwidth="2", weight="8", style="dotted")
         style["label"] = f"  {verb}\\l  what it saved\\l"
         if write < saver:
             style["constraint"] = "false"

@@ -9,9 +9,11 @@ from itertools import count, groupby
 
 from ..findings.report import Report
 from ..model import CULPRIT_ROLES, NO_WRITE, GraphNode, Kind, NodeKind, Owner, Severity
+from .passing_views import passing_views
 from .pruning import SMALL_GRAPH, join_indexed_updates, prune
 
 MAX_FAN_OUT = 4  # Graphviz takes minutes when many nodes share one weight
+FEWEST_BOXES = 12  # a model that is folded to fewer shows nothing of itself
 
 Cluster = tuple[int, Owner]  # a number for the call, and the module
 
@@ -46,6 +48,13 @@ class Picture:
     absorbed: set[int]  # nodes that are only named, in the boxes that use them
     separate_turns: int  # how many iterations of a folded loop have been split off
     settled: set[int] = field(default_factory=set)  # nodes that stand for one value throughout
+    passed: dict[int, int] = field(default_factory=dict)  # a view that is in an edge: its source
+
+    def source_of(self, node: int) -> int:
+        """The node itself, or for a view that is in an edge, the node where that edge starts."""
+        while node in self.passed:
+            node = self.passed[node]
+        return node
 
 
 def fold(report: Report, max_nodes: int, opened: frozenset[str]) -> Picture:
@@ -55,10 +64,14 @@ def fold(report: Report, max_nodes: int, opened: frozenset[str]) -> Picture:
     nodes = prune(nodes, pinned)
     turns = next(turn for turn in count() if _loop_token(turn) not in opened)
     boxes = _fold_loops(nodes, turns if len(nodes) > max_nodes // 4 else len(nodes))
-    absorbed = _absorb_leaves(boxes, pinned)
+    passing = passing_views(nodes, pinned) if len(boxes) > SMALL_GRAPH else set()
+    views = {box for box in boxes if all(node.id in passing for node in box.nodes)}
+    absorbed = _absorb_leaves(boxes, pinned, views)
     boxes = [box for box in boxes if box not in absorbed]
-    budget = max_nodes // 3 if pinned else max_nodes  # a finding should be readable at once
-    boxes = _fold_modules(boxes, budget, opened, pinned)
+    has_fault = any(finding.severity is not Severity.NOTE for finding in report.findings)
+    boxes = _Modules(boxes, views, pinned).folded(max_nodes, opened, has_fault and bool(pinned))
+    passed = {node.id: min(node.parents) for box in boxes if box in views for node in box.nodes}
+    boxes = [box for box in boxes if box not in views]
     boxes = _fold_runs(boxes, max_nodes, opened, pinned)
     boxes += _parameter_boxes(absorbed, nodes)
     box_of: dict[int, Box] = {}
@@ -69,6 +82,7 @@ def fold(report: Report, max_nodes: int, opened: frozenset[str]) -> Picture:
     named = {node.id for box in absorbed for node in box.nodes}
     picture = Picture(boxes, box_of, {}, [], set(), report.recording.main_file, named, turns)
     picture.settled = _settled(boxes, nodes)
+    picture.passed = passed
     _connect(picture, nodes)
     _mark_findings(picture, report)
     return picture
@@ -109,8 +123,8 @@ def _fold_loops(nodes: list[GraphNode], separate: int) -> list[Box]:
     return list(boxes.values())
 
 
-def _absorb_leaves(boxes: list[Box], pinned: set[int]) -> set[Box]:
-    """Parameters, their transposes and much-shared tensors become a word in their users' boxes."""
+def _absorb_leaves(boxes: list[Box], pinned: set[int], views: set[Box]) -> set[Box]:
+    """Parameters, their views and much-shared tensors become a word in their users' boxes."""
     box_of = {node.id: box for box in boxes for node in box.nodes}
     users: dict[Box, dict[Box, None]] = {box: {} for box in boxes}
     for box in boxes:
@@ -131,7 +145,7 @@ def _absorb_leaves(boxes: list[Box], pinned: set[int]) -> set[Box]:
             is_source = not (node.parents or node.unrecorded_parents)
             if (is_parameter and not is_small) or (len(users[box]) > MAX_FAN_OUT and is_source):
                 names[box] = node.variable or "parameter"
-        elif node.name == "TBackward0" and node.modules and users[box]:
+        elif box in views or (node.name == "TBackward0" and node.modules and users[box]):
             sources = [box_of.get(parent) for parent in node.parents]
             if len(sources) == 1 and sources[0] in names:
                 names[box] = names[sources[0]]
@@ -185,43 +199,79 @@ def _merged(boxes: list[Box], title: str, opens: str, clusters: tuple[Cluster, .
     return Box(nodes, min(box.repeats for box in boxes), title, opens, clusters, inside=inside)
 
 
-def _fold_modules(
-    boxes: list[Box], budget: int, opened: frozenset[str], pinned: set[int]
-) -> list[Box]:
-    _assign_clusters(boxes)
-    holding_finding = {
-        cluster
-        for box in boxes
-        if any(node.id in pinned for node in box.nodes)
-        for cluster in box.clusters
-    }
+class _Modules:
+    """Chooses which calls of modules become one box each."""
 
-    def grouped(depth: int, open_paths: frozenset[str]) -> dict[Cluster | Box, list[Box]]:
+    def __init__(self, boxes: list[Box], views: set[Box], pinned: set[int]) -> None:
+        _assign_clusters(boxes)
+        self._boxes = boxes
+        self._views = views
+        self._marked = [box for box in boxes if any(node.id in pinned for node in box.nodes)]
+        self._holding_finding = {cluster for box in self._marked for cluster in box.clusters}
+
+    def folded(self, max_nodes: int, opened: frozenset[str], has_fault: bool) -> list[Box]:
+        easy = max_nodes // 3  # as many boxes as can be read at once
+        closed = self._around_fault(easy) if has_fault else self._by_depth(max_nodes, easy)
+        closed = {cluster for cluster in closed if module_token(cluster[1]) not in opened}
+        folded = []
+        for key, members in self._grouped(closed).items():
+            if isinstance(key, Box) or sum(box not in self._views for box in members) < 2:
+                folded += members
+            else:
+                outer = members[0].clusters[: members[0].clusters.index(key)]
+                title = f"{key[1].path} ({key[1].class_name})"
+                folded.append(_merged(members, title, module_token(key[1]), outer))
+        for box in folded:
+            tokens = (module_token(owner) for _, owner in box.clusters)
+            box.inside += tuple(token for token in tokens if token in opened)
+        return folded
+
+    def _grouped(self, closed: set[Cluster]) -> dict[Cluster | Box, list[Box]]:
         groups: dict[Cluster | Box, list[Box]] = {}
-        for box in boxes:
-            closed = (
-                cluster
-                for cluster in box.clusters[depth:]
-                if cluster not in holding_finding and module_token(cluster[1]) not in open_paths
-            )
-            groups.setdefault(next(closed, box), []).append(box)
+        for box in self._boxes:
+            key = next((cluster for cluster in box.clusters if cluster in closed), box)
+            groups.setdefault(key, []).append(box)
         return groups
 
-    depth = max((len(box.clusters) for box in boxes), default=0)
-    while depth > 1 and len(grouped(depth, frozenset())) > budget:
-        depth -= 1
-    folded = []
-    for key, members in grouped(depth, opened).items():
-        if isinstance(key, Box):
-            folded.append(key)
-        else:
-            outer = members[0].clusters[: members[0].clusters.index(key)]
-            title = f"{key[1].path} ({key[1].class_name})"
-            folded.append(_merged(members, title, module_token(key[1]), outer))
-    for box in folded:
-        tokens = (module_token(owner) for _, owner in box.clusters)
-        box.inside += tuple(token for token in tokens if token in opened)
-    return folded
+    def _size(self, closed: set[Cluster]) -> int:
+        return sum(not self._views.issuperset(group) for group in self._grouped(closed).values())
+
+    def _below(self, depth: int) -> set[Cluster]:
+        """The calls at that depth or deeper, except those that hold a finding."""
+        deep = {cluster for box in self._boxes for cluster in box.clusters[depth:]}
+        return deep - self._holding_finding
+
+    def _by_depth(self, most: int, easy: int) -> set[Cluster]:
+        """The deepest calls until `most` boxes are left.
+
+        Then, until `easy` are left, those in which nothing is written and nothing has a name.
+        """
+        depth = max((len(box.clusters) for box in self._boxes), default=0)
+        while depth > 1 and self._size(self._below(depth)) > most:
+            depth -= 1
+        closed = self._below(depth)
+        busy = [box for box in self._boxes if any(n.write or n.variable for n in box.nodes)]
+        eventful = {cluster for box in busy for cluster in box.clusters}
+        while depth > 1 and self._size(closed) > easy:
+            depth -= 1
+            further = closed | (self._below(depth) - eventful)
+            if self._size(further) < FEWEST_BOXES:
+                break
+            closed = further
+        return closed
+
+    def _around_fault(self, easy: int) -> set[Cluster]:
+        """All calls but those in the module that holds a fault, if there is room for it whole."""
+        if self._size(set()) <= min(SMALL_GRAPH, easy):
+            return set()
+        closed = self._below(1)
+        for marked in self._marked:
+            holders = [cluster for cluster in marked.clusters if not cluster[1].is_single]
+            inside = [box for box in self._boxes if holders and holders[-1] in box.clusters]
+            whole = closed.difference(*(box.clusters for box in inside))
+            if self._size(whole) <= easy:
+                closed = whole
+        return closed
 
 
 def _fold_runs(
@@ -258,7 +308,7 @@ def _connect(picture: Picture, nodes: list[GraphNode]) -> None:
         if box is None or node.id in absorbed:
             continue
         for parents, recorded in ((node.unrecorded_parents, False), (node.parents, True)):
-            for parent in sorted(parents):
+            for parent in map(picture.source_of, sorted(parents)):
                 source = picture.box_of.get(parent)
                 is_named_instead = parent in absorbed and node.kind is not NodeKind.WRITE
                 if source is not None and source is not box and not is_named_instead:

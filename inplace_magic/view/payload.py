@@ -12,8 +12,9 @@ from . import summary
 from .backward.payload import Passes
 from .dot import frame_id
 from .drawing import Drawing
-from .folding import Box, module_token
+from .folding import module_token
 from .rows import Json, Rows
+from .search import search_names
 
 LONG_FILE = 300  # lines; of a longer one, only what is near a step is sent
 CONTEXT_LINES = 4
@@ -141,15 +142,6 @@ def _advice(rows: list[Advice], comparison: Comparison, index: _StepIndex) -> Js
     }
 
 
-def _names(box: Box) -> list[str]:
-    """What a search finds the box by."""
-    names = [*box.uses]
-    for node in box.nodes:
-        names += filter(None, (node.variable, node.via))
-        names += (name for owner in node.modules for name in (owner.path, owner.class_name))
-    return list(dict.fromkeys(names))
-
-
 def graph_payload(report: Report, drawing: Drawing) -> Json:
     return _graph(report, drawing, _StepIndex(report), Passes(report.recording))
 
@@ -158,7 +150,7 @@ def _graph(report: Report, drawing: Drawing, index: _StepIndex, passes: Passes) 
     picture = drawing.picture
     sizes = list(accumulate((step.graph_size for step in index.steps), max))
     marked = {mark.node for finding in report.findings for mark in finding.marks}
-    boxes = {}
+    boxes, names = {}, search_names(picture, report.recording.graph)
     for box in picture.boxes:
         steps = sorted({index.by_clock[n.clock] for n in box.nodes if n.clock in index.by_clock})
         born = bisect_right(sizes, min(node.id for node in box.nodes))
@@ -171,7 +163,7 @@ def _graph(report: Report, drawing: Drawing, index: _StepIndex, passes: Passes) 
             "opens": box.opens,
             "opensLabel": box.title or f"iteration {picture.separate_turns + 1}",
             "inside": box.inside,
-            "names": _names(box),
+            "names": names[box],
             "marked": [
                 node for node in marked if node is not None and picture.box_of.get(node) is box
             ],

@@ -118,6 +118,8 @@ export interface Entry {
   difference?: string;
   is_wrong?: true;
   to?: number;
+  /** Equal for the gradients that are added up, and for their sum. */
+  inlet?: number;
 }
 
 export interface Run {

@@ -125,4 +125,5 @@ def without_our_own(run):
         grads and [grad and replace(grad, difference=None) for grad in grads]
         for grads in (run.right, run.right_incoming)
     )
+    run = replace(run, inlets=[], parent_inlets=[])  # `test_gradient_names.py` checks those
     return replace(run, saved=saved, right=right, right_incoming=right_incoming)

@@ -84,7 +84,8 @@ def _has(live: LiveNode, tensor: Tensor) -> bool:
     return any(s.bypass and s.memory is memory and s.object_id == id(tensor) for s in live.saves)
 
 
-def _function_of(callee: Any) -> FunctionType | None:
+def function_of(callee: Any) -> FunctionType | None:
+    """The Python function that a callable runs, if it runs one."""
     while type(callee) in (partial, MethodType):
         callee = callee.func if type(callee) is partial else callee.__func__
     if type(callee) is not FunctionType:
@@ -96,7 +97,7 @@ def _function_of(callee: Any) -> FunctionType | None:
 
 def is_users(callee: object) -> bool:
     """Whether calling it runs a function of the user's."""
-    function = _function_of(callee)
+    function = function_of(callee)
     return function is not None and not is_library_file(function.__code__.co_filename)
 
 

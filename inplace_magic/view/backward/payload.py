@@ -88,7 +88,10 @@ def _pass(
 
 
 def _route(story: Pass, kept: list[int], picture: Picture) -> Json:
-    """Where a pass goes in this drawing. A node with no box goes with the one that fed it."""
+    """Where a pass goes in this drawing. A node with no box goes with the one that fed it.
+
+    So the gradient for a view that is in an edge, and then the one from it, go up that edge.
+    """
 
     def drawn(node: int | None) -> Box | None:
         return None if node is None or node in picture.absorbed else picture.box_of.get(node)
@@ -97,12 +100,13 @@ def _route(story: Pass, kept: list[int], picture: Picture) -> Json:
     members: dict[Box, list[int]] = {}
     for number, (run, senders) in enumerate(zip(story.runs, story.senders, strict=True)):
         homes.append(home := drawn(run.node) or (homes[senders[-1]] if senders else None))
-        if home is not None and home.title is not None:
+        if home is not None and home.title is not None and run.node not in picture.passed:
             members.setdefault(home, []).append(number)
     targets = {parent for number in kept for parent in story.runs[number].parents}
+    sources = {node: picture.source_of(node) for node in targets if node is not None}
     return {
         "homes": [home and home.id for home in map(homes.__getitem__, kept)],
-        "targets": {node: box.id for node in targets if (box := drawn(node))},
+        "targets": {node: box.id for node, source in sources.items() if (box := drawn(source))},
         "totals": {
             box.id: {"nodes": len(runs), "entries": list(map(_sparse, story.totals(runs)))}
             for box, runs in members.items()

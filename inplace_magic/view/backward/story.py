@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from ...model import Gradient, GraphNode, NodeRun, SavedState, Step
+from ...model import Gradient, GraphNode, HookChange, Inlet, NodeRun, SavedState, Step
 from .. import numbers
-from .words import op_name
+from .subjects import Subjects
 
 MAX_TOTAL_ROWS = 4  # each way
 UNKNOWN = "unknown"
+ROUNDING = 0.02  # of a sum, in the coarsest dtype
 Rights = list[Gradient | None] | None
 
 
@@ -33,11 +35,16 @@ class Entry:
     name: str
     figure: Figure
     note: str = ""
-    before: Figure | None = None  # of a `.grad` that was there already, or a changed save
+    before: Figure | None = None  # of a `.grad` that was there, a changed save, or before a hook
     right: Figure | None = None  # what `figure` should have been
     difference: str | None = None  # from `before` or `right`, where their values are not shown
     is_wrong: bool = False
     to: int | None = None  # the graph node that receives it
+    change: str | None = None  # the part of `note` on what has changed it between two nodes
+    inlet: int | None = None  # equal for the gradients that are added up, and for their sum
+
+
+NONE = Figure((), values="None")
 
 
 def _flag(norm: float | None) -> str | None:
@@ -103,6 +110,30 @@ def _saved(saved: SavedState) -> Entry:
     return Entry("saved", name, figure, note, before, None, difference, saved.is_changed)
 
 
+def _changes(run: NodeRun, stage: str, slot: int) -> list[HookChange]:
+    return [change for change in run.hooks if (change.stage, change.slot) == (stage, slot)]
+
+
+def _with_change(entry: Entry, words: str) -> Entry:
+    note, change = ("; ".join(filter(None, (old, words))) for old in (entry.note, entry.change))
+    return replace(entry, note=note, change=change)
+
+
+def _at_slot(inlets: Sequence[Inlet | None], slot: int) -> Inlet | None:
+    return inlets[slot] if slot < len(inlets) else None
+
+
+def _is_their_sum(total: Gradient, terms: list[Gradient]) -> bool:
+    """False only if the figures show that it is not."""
+    if total.values and all(term.values for term in terms):
+        columns = zip(total.values, *(term.values or () for term in terms), strict=False)
+        slack = ROUNDING if len(terms) > 1 else 0
+        return not any(abs(got - sum(sent)) > slack * sum(map(abs, sent)) for got, *sent in columns)
+    if len(terms) > 1 or total.norm is None or terms[0].norm is None:
+        return True
+    return not abs(total.norm - terms[0].norm) > ROUNDING * terms[0].norm
+
+
 class Pass:
     """The runs of one step. `senders[i]` are the runs that sent run `i` a gradient, one an edge."""
 
@@ -110,43 +141,38 @@ class Pass:
         self.runs = step.backward
         self.omitted = step.omitted_nodes
         self._graph = graph
-        self.senders: list[list[int]] = []
-        waiting: dict[int | None, list[int]] = {}
+        self._subjects = Subjects(step, graph)
+        self._sent: dict[int, list[tuple[int, Gradient]]] = defaultdict(list)  # by inlet
         for index, run in enumerate(self.runs):
-            self.senders.append(waiting.pop(run.node, []))
-            for parent, gradient in zip(run.parents, run.outgoing, strict=False):
-                if parent is not None and gradient is not None:
-                    waiting.setdefault(parent, []).append(index)
+            for inlet, gradient in zip(run.parent_inlets, run.outgoing, strict=False):
+                if inlet is not None and gradient is not None:
+                    self._sent[inlet.number].append((index, gradient))
+        self.senders = [
+            sorted(sender for inlet in run.inlets for sender, _ in self._sent[inlet.number])
+            for run in self.runs
+        ]
         self._loss = self._loss_name()
-        nodes = [node for run in self.runs if (node := self.node(run.node))]
-        self._rewritten = {node.variable for node in nodes if node.write}
-        self._receivers = {
-            (sender, run.node): index
-            for index, run in enumerate(self.runs)
-            for sender in self.senders[index]
-        }
 
     def _loss_name(self) -> str:
         """The name of what the gradients are of.
 
         Only a single scalar, seeded with 1, is itself what the gradients are of.
         """
-        if sum(not senders for senders in self.senders) == 1:
-            first = self.runs[0]
-            seeds = [(seed.shape, seed.norm) for seed in first.incoming if seed]
-            if seeds == [((), 1)] and (node := self.node(first.node)) and node.variable:
-                return node.variable
-        return "L"
+        if sum(not senders for senders in self.senders) != 1:
+            return "L"
+        first = self.runs[0]
+        seeds = {slot: seed for slot, seed in enumerate(first.incoming) if seed}
+        later = [inlet for run in self.runs[1:] for inlet in run.inlets]
+        # `backward([loss, h])` seeds `h` too, which then has a term that no node sent.
+        has_more = any(len(self._sent[inlet.number]) < inlet.terms for inlet in later)
+        if len(seeds) != 1 or (has_more and not self.omitted and not self.runs[-1].raised):
+            return "L"
+        ((slot, seed),) = seeds.items()
+        is_one = (seed.shape, seed.norm) == ((), 1) and seed.values in (None, (1,))
+        return (is_one and self._subjects.variable(first.node, slot)) or "L"
 
     def node(self, number: int | None) -> GraphNode | None:
         return None if number is None else self._graph[number]
-
-    def _subject(self, number: int | None, otherwise: str) -> str:
-        node = self.node(number)
-        if node is None or not node.variable:
-            return f"({op_name(node.name).lower() if node else otherwise})"
-        is_rewritten = node.variable in self._rewritten and node.version is not None
-        return f"{node.variable} (v{node.version})" if is_rewritten else node.variable
 
     def _title(self, number: int | None) -> str:
         node = self.node(number)
@@ -154,55 +180,84 @@ class Pass:
             return "a node that is not drawn"
         return f"{node.name} in {node.modules[-1].path}" if node.modules else node.name
 
-    def _derivative(self, subject: str) -> str:
-        return f"∂{self._loss}/∂{subject}"
+    def _derivative(self, node: int | None, inlet: Inlet | None) -> str:
+        return f"∂{self._loss}/∂{self._subjects.of(node, inlet)}"
 
-    def _is_a_sum(self, index: int) -> bool:
-        return len(self.senders[index]) > 1 and len(self.runs[index].incoming) == 1
+    def _hook(self, change: HookChange) -> str:
+        lines = " or ".join(filter(None, map(self._subjects.line, change.locations)))
+        name = f"the hook {change.name}" if change.name else "the hook" if lines else "a hook"
+        return f"{name} on {lines}" if lines else name
+
+    def _after_hooks(self, entry: Entry, now: Gradient | None, changes: list[HookChange]) -> Entry:
+        """The row of a gradient, with the hooks that changed it and what it was before them."""
+        if not changes:
+            return entry
+        verb = "changed" if now else "set to None"
+        entry = _with_change(entry, f"{verb} by {', then by '.join(map(self._hook, changes))}")
+        if (old := changes[0].before) is None or entry.role == ".grad":
+            return entry
+        figure = entry.figure if entry.right or now is None else _figure(now, old)
+        return replace(entry, figure=figure, before=_figure(old, now))
+
+    def _origin(self, index: int, inlet: Inlet) -> str:
+        sent = self._sent[inlet.number]
+        if index == 0:
+            return "backward starts here"
+        if inlet.terms > 1:
+            return f"the sum of {inlet.terms:,} gradients, one for each use"
+        return f"from {self._title(self.runs[sent[0][0]].node)}" if sent else ""
+
+    def _is_as_sent(self, inlet: Inlet, arrived: Gradient | None) -> bool:
+        """False if it is seen to differ: by a hook that we do not know of, or one for another node."""
+        terms = [gradient for _, gradient in self._sent[inlet.number]]
+        return not (arrived and len(terms) == inlet.terms > 0) or _is_their_sum(arrived, terms)
 
     def _incoming(self, index: int) -> list[Entry]:
-        run, senders = self.runs[index], self.senders[index]
-        subject = run.leaf or self._subject(run.node, op_name(run.name).lower())
-        if index == 0:
-            note = "backward starts here"
-        elif self._is_a_sum(index):
-            note = f"the sum of {len(senders):,} gradients, one for each use"
-        else:
-            names = dict.fromkeys(self._title(self.runs[sender].node) for sender in senders)
-            note = f"from {', '.join(names)}" if names else ""
-        entries = []
-        for slot, gradient in enumerate(run.incoming):
+        run, entries = self.runs[index], []
+        for slot, (inlet, gradient) in enumerate(zip(run.inlets, run.incoming, strict=True)):
+            changes = _changes(run, "in", slot)
+            if gradient is None and not changes:
+                continue
+            note = self._origin(index, inlet)
+            entry = Entry("in", self._derivative(run.node, inlet), NONE, note, inlet=inlet.number)
+            if not self._is_as_sent(inlet, changes[0].before if changes else gradient):
+                entry = _with_change(entry, "changed on the way here")
             if gradient is not None:
-                name = self._derivative(subject if len(run.incoming) == 1 else f"(output {slot})")
-                entry = Entry("in", name, _figure(gradient), note)
-                entries.append(_beside_right(entry, gradient, run.right_incoming, slot))
+                entry = replace(entry, figure=_figure(gradient))
+                entry = _beside_right(entry, gradient, run.right_incoming, slot)
+            entries.append(self._after_hooks(entry, gradient, changes))
         return entries
 
     def _outgoing(self, index: int) -> list[Entry]:
         run, entries = self.runs[index], []
         for slot, gradient in enumerate(run.outgoing):
-            if gradient is None:
+            changes, inlet = _changes(run, "out", slot), _at_slot(run.parent_inlets, slot)
+            if inlet is None or (gradient is None and not changes):
                 continue
-            parent = run.parents[slot] if slot < len(run.parents) else None
-            receiver = self._receivers.get((index, parent))
-            name = self._derivative(self._subject(parent, f"input {slot}"))
-            if receiver is not None and self._is_a_sum(receiver):
-                name = f"part of {name}"
-            entry = Entry("out", name, _figure(gradient), f"to {self._title(parent)}", to=parent)
-            entries.append(_beside_right(entry, gradient, run.right, slot))
+            parent = run.parents[slot]
+            name = self._derivative(parent, inlet)
+            if gradient is None:
+                entry = Entry("out", f"part of {name}" if inlet.terms else name, NONE)
+            else:
+                name = f"part of {name}" if inlet.terms > 1 else name
+                note = f"to {self._title(parent)}"
+                entry = Entry("out", name, _figure(gradient), note, to=parent, inlet=inlet.number)
+                entry = _beside_right(entry, gradient, run.right, slot)
+            entries.append(self._after_hooks(entry, gradient, changes))
         return entries
 
     def _accumulated(self, run: NodeRun) -> list[Entry]:
-        before, after = run.grad_before, run.grad_after
-        if after is None:
+        before, after, changes = run.grad_before, run.grad_after, _changes(run, ".grad", 0)
+        if after is None and not changes:
             return []
-        name = f"{run.leaf or self._subject(run.node, 'leaf')}.grad"
+        name = f"{run.leaf or self._subjects.of(run.node, None)}.grad"
         note = "added to what was there" if before else "was None"
         old = _figure(before, after) if before else None
-        entry = Entry(".grad", name, _figure(after, before), note, old, is_wrong=run.is_tainted)
-        if run.is_tainted and before is None and run.incoming == [after]:
-            return [_beside_right(entry, after, run.right_incoming, 0)]
-        return [entry]
+        figure = _figure(after, before) if after else NONE
+        entry = Entry(".grad", name, figure, note, old, is_wrong=run.is_tainted)
+        if after and run.is_tainted and before is None and run.incoming == [after]:
+            entry = _beside_right(entry, after, run.right_incoming, 0)
+        return [self._after_hooks(entry, after, changes)]
 
     def entries(self, index: int) -> list[Entry]:
         run = self.runs[index]
@@ -211,14 +266,15 @@ class Pass:
 
     def totals(self, members: Collection[int]) -> list[Entry]:
         """What enters and leaves a group of runs, and what its leaves receive."""
-        nodes = {self.runs[index].node for index in members}
+        inside = set(members)
+        own = {inlet.number for index in members for inlet in self.runs[index].inlets}
         entering = [
             entry
             for index in members
-            if not any(self.runs[sender].node in nodes for sender in self.senders[index])
+            if inside.isdisjoint(self.senders[index])
             for entry in self._incoming(index)
         ]
-        leaving = [e for index in members for e in self._outgoing(index) if e.to not in nodes]
+        leaving = [e for index in members for e in self._outgoing(index) if e.inlet not in own]
         entries = _at_most(entering) + _at_most(leaving)
         if leaves := [self.runs[i] for i in members if self.runs[i].grad_after is not None]:
             norms = [g.norm for run in leaves for g in run.incoming if g]

@@ -113,9 +113,10 @@ def _entry(entry: Entry) -> str:
     if entry.right:
         figure += f", should be {_figure(entry.right)}"
     elif entry.is_wrong and entry.role != "saved":
-        figure += " (tainted)"
+        figure += " (wrong too)"
     if entry.difference:
         figure += f"; {entry.difference}"
-    note = f"; {entry.note}" if entry.role == "saved" else ""
+    said = entry.note if entry.role == "saved" else entry.change
+    note = f"; {said}" if said else ""
     # Not every console can print the partial sign.
     return f"  {entry.role:<6} {entry.name.replace('∂', 'd')}  {figure}{note}".rstrip()

@@ -25,7 +25,8 @@ function brief(figure: Figure): string {
   return fewValues(figure) ?? figure.flag ?? `norm ${figure.norm}`;
 }
 
-function caption(entries: Entry[]): string {
+/** The terms of one sum. */
+function sumCaption(entries: Entry[]): string {
   if (entries.length > MAX_TERMS) return `sum of ${entries.length} gradients`;
   // Norms do not add up, so only values are written as a sum.
   const sum = (figures: Figure[]) =>
@@ -38,6 +39,19 @@ function caption(entries: Entry[]): string {
   ];
   if (found === right) return entries.some((entry) => entry.right) ? `${found}, but wrong` : found;
   return `${found}, not ${right}`;
+}
+
+/** One edge may carry the gradients of several tensors, such as the pieces of a `chunk`. */
+function caption(entries: Entry[]): string {
+  const inlets = [...new Set(entries.map((entry) => entry.inlet))];
+  if (inlets.length === 1) return sumCaption(entries);
+  if (inlets.length > MAX_TERMS) return `gradients of ${inlets.length} tensors`;
+  const parts = inlets.map((inlet) => {
+    const terms = entries.filter((entry) => entry.inlet === inlet);
+    const variable = terms[0]?.name.match(/\/∂([^(\s]\S*)$/)?.[1];
+    return `${variable ? `${variable}: ` : ""}${sumCaption(terms)}`;
+  });
+  return parts.join("; ");
 }
 
 function classesOf({ entries, isCurrent, hasArrived }: Load): string {
@@ -69,19 +83,22 @@ export class Flow {
     const edges = new Map<string, Load>();
     const leaves = new Map<string, Load>();
     const states = new Map<string, Set<string>>();
+    const received = new Set<number | undefined>();
+    const inletsOf = (run?: Run) =>
+      run?.entries.filter((entry) => entry.role === "in").map((entry) => entry.inlet) ?? [];
     done.forEach((run, at) => {
       const [home, isCurrent] = [route?.homes[at], at === done.length - 1];
       states.set(`n${home}`, (states.get(`n${home}`) ?? new Set<string>()).add(run.state ?? ""));
+      for (const inlet of inletsOf(run)) received.add(inlet);
       for (const entry of run.entries) {
         if (entry.role === ".grad") leaves.set(`n${home}`, { entries: [entry], isCurrent });
         if (entry.to === undefined) continue;
         const id = `e${route?.targets[entry.to]}-${home}`;
-        // In a folded loop, one edge serves many nodes. Only what goes to the same one adds up.
-        const earlier = edges.get(id)?.entries;
-        const entries = earlier && earlier[0]?.to === entry.to ? earlier : [];
-        entries.push(entry);
+        // An edge of a folded loop, or one that holds views, serves many nodes. It shows the
+        // newest gradient, with those that no node has taken yet.
+        const waiting = edges.get(id)?.entries.filter(({ inlet }) => !received.has(inlet)) ?? [];
         const hasArrived = route?.targets[entry.to] === route?.homes[done.length - 1];
-        edges.set(id, { entries, isCurrent, hasArrived });
+        edges.set(id, { entries: [...waiting, entry], isCurrent, hasArrived });
       }
     });
 
