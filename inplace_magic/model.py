@@ -282,6 +282,7 @@ class GraphNode:
     tensors: int = 1
     outputs: dict[int, OutputName] = field(default_factory=dict)  # by `output_nr`
     other_names: tuple[str, ...] = ()  # that its outputs were given later
+    made_by: int | None = None  # the node in whose backward it was made
     reads: tuple[str, ...] = ()  # the variables among its inputs that no node is named after
 
 

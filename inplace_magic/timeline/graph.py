@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ..compat.nodes import LEAF_NODE
+from ..compat.nodes import LEAF_NODE, running_node
 from ..compat.tensors import base_of, unbatched
 from ..model import GraphNode, NodeKind
 from ..record.program.position import Position, Site
@@ -30,11 +30,11 @@ _OP = NodeKind.OP  # looking up an enum member is slow in Python 3.11
 class _Drawn:
     """The latest node of each op of one site, and how many its running statement has made."""
 
-    __slots__ = ("clock", "latest", "made")
+    __slots__ = ("clock", "latest", "made", "round")
 
     def __init__(self) -> None:
         self.latest: dict[object, GraphNode] = {}
-        self.clock = self.made = 0
+        self.clock = self.round = self.made = 0
 
 
 class GraphLog:
@@ -42,6 +42,7 @@ class GraphLog:
         self._run = run
         self.nodes: list[GraphNode] = []
         self.token = object()
+        self.round = 0  # one statement, such as `trainer.train()`, may run many
         self.leaves: dict[tuple[int, int, int], GraphNode] = {}  # by memory, offset and object
         self._leaf_at: dict[tuple[int, int], GraphNode] = {}  # the first, by memory and offset
         self._drawn: dict[Site, _Drawn] = defaultdict(_Drawn)
@@ -117,8 +118,8 @@ class GraphLog:
             self.nodes.append(GraphNode(number, kind, name, number))
             return self.nodes[-1]
         drawn = self._drawn[at.site]
-        if drawn.clock != at.clock:
-            drawn.clock, drawn.made = at.clock, 0
+        if drawn.clock != at.clock or drawn.round != self.round:
+            drawn.clock, drawn.round, drawn.made = at.clock, self.round, 0
         key = at.offset, drawn.made, name, salt
         if kind is _OP and drawn.made < MAX_ORDINAL:
             drawn.made += 1
@@ -129,9 +130,19 @@ class GraphLog:
             node = GraphNode(number, kind, name, fold_key, site.location, site.modules, at.clock)
             drawn.latest[key] = node
             self.nodes.append(node)
+            if kind is _OP and self._run.thread.backwards:
+                self._place_in_running_node(node)
             return node
         last.count += 1
         return last
+
+    def _place_in_running_node(self, node: GraphNode) -> None:
+        """Give what a node's backward computes, as a checkpoint's does, that node's modules."""
+        running = running_node()
+        live = running and live_node(running)
+        if live and live.graph_token is self.token and (maker := live.shown):
+            node.made_by = maker.id
+            node.modules = (*maker.modules, *(m for m in node.modules if m not in maker.modules))
 
     def local(self, node: GraphNode) -> GraphNode:
         """`node` itself, or its copy in this graph if an earlier recording made it."""
@@ -143,6 +154,7 @@ class GraphLog:
             copy = dataclasses.replace(
                 node, id=number, fold_key=fold_key, parents=set(), unrecorded_parents=set()
             )
+            copy.made_by = None
             self.nodes.append(copy)
             self._copies[id(node)] = node, copy
         return self._copies[id(node)][1]

@@ -107,6 +107,7 @@ class Labels:
             at, version = call.position, version_of(tensor)
             output = OutputName(name, at.site.location, at.iterations, version, True)
             node.outputs.setdefault(tensor.output_nr, output)
+            add_names(node, (str(named.path) for named in own))
 
     def note_call(self, call: Call, node: GraphNode | None) -> None:
         """Note the names of a call's inputs. `node` is that of its result."""

@@ -319,9 +319,11 @@ class PassLog:
     def _end(self, backward: Backward) -> None:
         if backward in self._open:
             self._open.pop(backward).end()
-        if (size := len(self._graph.nodes)) != self._last_size and not backward.is_nested:
-            self._last_size = size
-            self.ends[backward.position.clock].append(size)
+        if backward.ends_round:
+            self._graph.round += 1
+            if (size := len(self._graph.nodes)) != self._last_size:
+                self._last_size = size
+                self.ends[backward.position.clock].append(size)
 
     def add_to(self, steps: list[Step]) -> None:
         for step in steps:

@@ -144,14 +144,14 @@ def _absorb_leaves(boxes: list[Box], pinned: set[int], views: set[Box]) -> set[B
             )
             is_source = not (node.parents or node.unrecorded_parents)
             if (is_parameter and not is_small) or (len(users[box]) > MAX_FAN_OUT and is_source):
-                names[box] = node.variable or "parameter"
+                names[box] = node.variable or ""
         elif box in views or (node.name == "TBackward0" and node.modules and users[box]):
             sources = [box_of.get(parent) for parent in node.parents]
             if len(sources) == 1 and sources[0] in names:
                 names[box] = names[sources[0]]
     for box, name in names.items():
         for user in users[box]:
-            if name not in user.uses:
+            if name and name not in user.uses:
                 user.uses.append(name)
     return set(names)
 
@@ -176,18 +176,23 @@ def module_token(owner: Owner) -> str:
 def _assign_clusters(boxes: list[Box]) -> None:
     """Group the boxes by module call.
 
-    Consecutive ops under one module are one call of it.
+    Consecutive ops under one module are one call of it. What is recomputed in backward belongs to
+    the call that it repeats.
     """
     previous: tuple[Cluster, ...] = ()
+    box_of = {node.id: box for box in boxes for node in box.nodes}
     for number, box in enumerate(boxes):
-        modules = box.nodes[0].modules
+        node = box.nodes[0]
+        if node.made_by in box_of:
+            call = box_of[node.made_by].clusters
+            previous = previous if previous[: len(call)] == call else call
         shared = 0
-        while shared < min(len(previous), len(modules)) and (
-            previous[shared][1].path == modules[shared].path
+        while shared < min(len(previous), len(node.modules)) and (
+            previous[shared][1].path == node.modules[shared].path
         ):
             shared += 1
-        box.clusters = previous[:shared] + tuple((number, owner) for owner in modules[shared:])
-        if box.nodes[0].kind is not NodeKind.LEAF and box.nodes[0].location:
+        box.clusters = previous[:shared] + tuple((number, owner) for owner in node.modules[shared:])
+        if node.kind is not NodeKind.LEAF and node.location:
             previous = box.clusters
 
 

@@ -78,6 +78,7 @@ def hooked_run(cell):
 def meant_by(name, detail, hooked):
     """The tensors that a reader could take a row's name for."""
     found = [each for each in hooked if name in each.lines]
+    found = [each for each in found if each.gradient or not each.is_rebuilt]
     where, _, which = (detail or "").partition(", ")
     if where.startswith("v"):
         found = [each for each in found if each.version == int(where[1:])]
