@@ -29,7 +29,6 @@ VIEW_WRITE_NODE = "CopySlices"  # it hides the real node, and what that saved
 REBUILT_VIEW_NODE = "AsStridedBackward0"
 MADE_WITH_NO_OP = (REBUILT_VIEW_NODE, "UndefinedGradBackward", "Error")  # by torch itself
 CAST_NODE = "ToCopyBackward0"
-MODULE_HOOK_NODE = "BackwardHookFunctionBackward"  # a module's full backward hooks run around it
 REENTRANT_NODE = "CheckpointFunctionBackward"
 RESULT_SLOTS = frozenset(("result", "result0", "result1", "output", "indices", "tensors"))
 NORM_STATISTICS_SLOTS = ("result1", "result2")

@@ -51,6 +51,7 @@ VIEW_ATTRIBUTES = ops_with(Trait.ATTRIBUTE)
 GIVE_ARRAYS = ops_with(Trait.ARRAY)
 EXPANDS = ops_with(Trait.EXPAND)
 MAY_SHARE = ops_with(Trait.VIEW | Trait.MAY_COPY | Trait.EXPAND)
+MODULE_HOOK_NODE = "BackwardHookFunctionBackward"  # a module's full backward hooks run around it
 _INNER_VIEWS = frozenset(("slice", "alias", "unsafe_view", "reshape_alias"))  # only nodes tell
 
 

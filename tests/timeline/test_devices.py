@@ -68,3 +68,17 @@ def test_values_are_the_same_and_none_is_read_until_the_run_is_over(shell, watch
     late_values, late_norms = shown(watched(CELL).trace)
     assert late_values == values and (3, 5) in values and set(turns) == {29}
     assert late_norms == pytest.approx(norms, rel=1e-5, abs=0)
+
+
+def test_whether_a_hook_changed_a_gradient_is_read_only_at_the_end(watched, monkeypatch):
+    monkeypatch.setattr(snapshots, "is_at_hand", attrgetter("is_cuda"))
+    for read in ("__bool__", "item"):
+        monkeypatch.setattr(torch.Tensor, read, lambda *_: pytest.fail("waited for the device"))
+    trace = watched("""
+        x = torch.ones(100, requires_grad=True)
+        x.register_hook(lambda g: g.clone())
+        x.register_hook(lambda g: -g)
+        (x * 2).sum().backward()
+    """).trace
+    (change,) = trace.steps[-1].backward[-1].hooks
+    assert change.locations[0].lineno == 4 and change.before.norm == 20

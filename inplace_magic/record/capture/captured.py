@@ -16,7 +16,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ...compat.nodes import MODULE_HOOK_NODE, Node, backward_of
+from ...compat.nodes import Node, backward_of
+from ...compat.op_table import MODULE_HOOK_NODE
 from ...facts import FUNCTION_SLOT, HOOK_SLOT, OUTSIDE_SLOT, Bypass
 from ..program.frames import next_clock
 from ..program.paths import ValueKind

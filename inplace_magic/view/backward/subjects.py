@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...compat.op_table import is_view_node, op_of_node
+from ...compat.op_table import MODULE_HOOK_NODE, is_view_node, op_of_node
 from ...model import GraphNode, Inlet, Location, NodeKind, OutputName, Step
 
 Output = tuple[int, int]  # a node's id, and an `output_nr`
@@ -102,7 +102,7 @@ class Subjects:
         node = self._graph[number]
         if node.kind is NodeKind.LEAF:
             return self._leaf_at.get(inlet.number if inlet else -1) or "(unnamed leaf)"
-        if is_view_node(node.name) and not node.write:
+        if (is_view_node(node.name) or node.name == MODULE_HOOK_NODE) and not node.write:
             if viewed := self._viewed(node):
                 return f"(view of {viewed})"
             what = "a view"
