@@ -240,9 +240,7 @@ class OlderObject:
     path: str  # as in `Owner`
     definitions: tuple[Redefined, ...]
     is_instance: bool
-    update: tuple[
-        str, ...
-    ]  # the statements that give it the newer code; none if it must be rebuilt
+    update: tuple[str, ...]  # statements that give it the newer code; none if it must be rebuilt
     preparation: tuple[str, ...]  # those of them that a new instance needs too
     new_class: str  # as code, if it is a module whose own class is an older one
 

@@ -212,6 +212,26 @@ class SavedState:
     changed_by: float | None = None  # the norm of that change, over the norm of what was saved
 
 
+@dataclass(frozen=True, slots=True)
+class Inlet:
+    """Where one backward pass collects the gradient for one output of a node."""
+
+    number: int  # no other inlet of the run has it
+    output: int  # that tensor's `output_nr`
+    terms: int  # the number of gradients that are added up here
+
+
+@dataclass(frozen=True, slots=True)
+class HookChange:
+    """A hook has changed a gradient. `stage` and `slot` say which of a node's gradients."""
+
+    stage: str  # "in", "out" or ".grad"
+    slot: int
+    before: Gradient | None
+    name: str | None  # of the hook's function, if it has one
+    locations: tuple[Location, ...]  # several if it was one of a module's hooks
+
+
 @dataclass(slots=True)
 class NodeRun:
     """One autograd node at work. `incoming` is by forward output, and `outgoing` by input."""
@@ -231,6 +251,9 @@ class NodeRun:
     grad_after: Gradient | None = None
     right_incoming: list[Gradient | None] | None = None  # as `right` is to `outgoing`
     is_at_fault: bool = False  # it read a changed value, and that made a difference
+    inlets: list[Inlet] = field(default_factory=list)  # where `incoming` was collected
+    parent_inlets: list[Inlet | None] = field(default_factory=list)  # where `outgoing` goes
+    hooks: list[HookChange] = field(default_factory=list)  # in the order that they ran
 
 
 @dataclass(slots=True)
@@ -249,6 +272,17 @@ class Step:
     backward: list[NodeRun] = field(default_factory=list)
     omitted_nodes: int = 0  # of its backward, past the limit on nodes
     memory: MemoryMap | None = field(default=None, repr=False, compare=False)  # if it was kept
+
+
+@dataclass(frozen=True, slots=True)
+class OutputName:
+    """The first name of a tensor whose `grad_fn` is a node, and the statement that gave it."""
+
+    name: str
+    location: Location | None = None
+    iterations: tuple[int, ...] = ()
+    version: int | None = None
+    is_after_write: bool = False  # it had the name already, and a write has given it this node
 
 
 @dataclass(slots=True)
@@ -273,6 +307,10 @@ class GraphNode:
     count: int = 1
     is_group: bool = False  # all that one library call wrote, such as an optimizer's step
     tensors: int = 1
+    outputs: dict[int, OutputName] = field(default_factory=dict)  # by `output_nr`
+    other_names: tuple[str, ...] = ()  # that its outputs were given later
+    made_by: int | None = None  # the node in whose backward it was made
+    reads: tuple[str, ...] = ()  # the variables among its inputs that no node is named after
     memory: int | None = field(default=None, repr=False)  # of a write, as in `TensorState`
 
 

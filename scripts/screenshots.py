@@ -44,7 +44,11 @@ out.sum().backward()""",
     "resnet": "%%autograd_watch\n" + RESNET.setup.strip() + RESNET.cell,
 }
 PARTS = {"advice": ".advice"}
-KEYS = {"memory": ["m", "End"], "backpropagation": ["g", *["ArrowRight"] * 5], "backward": ["g", "ArrowRight"]}
+KEYS = {
+    "memory": ["m", "End"],
+    "backpropagation": ["g", *["ArrowRight"] * 5],
+    "backward": ["g", "ArrowRight"],
+}
 DARK = {"resnet"}
 
 

@@ -37,6 +37,7 @@ from ..record.state.snapshots import UNKNOWN_HISTORY, state_of
 from ..record.state.thread import Thread
 from .changes import change_kind, is_only_a_new_route
 from .graph import GraphLog
+from .labels import Labels
 from .memory_map import MemoryLog, scope_of
 
 BULK_CHANGES = 8  # in a loop, a step with more counts against the limit once for each
@@ -66,10 +67,11 @@ class OpenStep:
 
 
 class StepLog:
-    def __init__(self, run: Run, graph: GraphLog) -> None:
+    def __init__(self, run: Run, graph: GraphLog, labels: Labels) -> None:
         self._run = run
         self._names = run.names
         self._graph = graph
+        self._labels = labels
         self._memory = MemoryLog(run)
         self._limits = run.limits
         self._open: dict[Thread, list[OpenStep]] = defaultdict(list)
@@ -251,7 +253,7 @@ class StepLog:
 
     def _after_call(self, call: Call) -> None:
         if self._run.frame.is_kept:
-            self._graph.add_details(call)
+            self._labels.note_call(call, self._graph.add_details(call))
 
     def _before_setting(self, tensor: Tensor, attribute: str) -> None:
         if not self._run.frame.is_kept:
@@ -318,7 +320,7 @@ class StepLog:
             via = via if kind is ChangeKind.WRITTEN and via != text else None
             changes[name] = Change(text, kind, before, after, via, region, scope)
             if kind in (ChangeKind.CREATED, ChangeKind.REBOUND):
-                self._graph.label(tensor, self._names.add(name, tensor), text, current.step.clock)
+                self._labels.bind(tensor, self._names.add(name, tensor), text, current.step)
         return changes
 
     def _end(self, current: OpenStep) -> None:
