@@ -1,5 +1,5 @@
 # error: protected-write
-# try: Call `.eval()` on `backbone.1`
+# try: Call `.eval()` on `backbone`
 import torch
 from torch import nn
 import inplace_magic
