@@ -203,7 +203,7 @@ _TABLE: dict[str, list[tuple[Any, ...]]] = {
         (Landmark.TASK_SUBMIT, "_WorkItem.__init__", _SELF),
         (Landmark.TASK_RUN, "_WorkItem.run", _SELF),
     ],
-    "bdb": [(Landmark.DEBUGGER, "Bdb.set_trace")],
+    "bdb": [(Landmark.DEBUGGER, "Bdb.set_trace", _SELF)],
 }
 ENTRIES = [
     LandmarkEntry(mark, home, *rest) for home, rows in _TABLE.items() for mark, *rest in rows

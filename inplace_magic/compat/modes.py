@@ -18,6 +18,7 @@ _REQUIRED = (
     "_C._autograd._top_saved_tensors_default_hooks",
     "_C._DisableTorchDispatch",
     "_C._DisableFuncTorch",
+    "_C._EnableTorchFunction",
     "_C._dynamo.eval_frame.set_code_exec_strategy",
     "autograd._get_sequence_nr",
 )
@@ -32,6 +33,7 @@ for _name in _REQUIRED:
 
 _C: Any = torch._C
 hidden_from_modes = _C.DisableTorchFunction
+shown_to_modes = _C._EnableTorchFunction
 mode_depth = _C._len_torch_function_stack
 in_transform = _C._are_functorch_transforms_active
 top_hooks = _C._autograd._top_saved_tensors_default_hooks  # given True: for saved tensors, if any

@@ -5,7 +5,6 @@ Whether backward will come for a saved one is not known yet, so each pair of lin
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import FrameType
 
 from ..compat.nodes import raw_saved
@@ -13,6 +12,7 @@ from ..compat.tensors import base_of
 from ..facts import Bypass
 from ..findings.wording import printable
 from ..model import Location
+from .limits import OnHarmfulWrite
 from .program.position import Position
 from .state.calls import Call, RawWrite, Target
 from .state.interests import PROTECTED, SAVED, only_if
@@ -25,7 +25,7 @@ _TOO_LATE = "The write was made outside torch, so it could not be stopped first.
 
 
 class Breaking:
-    def __init__(self, run: Run, stop: Callable[[FrameType, str], None]) -> None:
+    def __init__(self, run: Run, stop: OnHarmfulWrite) -> None:
         self._run = run
         self._stop = stop
         self._pairs: set[tuple[Location, Location | None]] = set()
@@ -107,7 +107,8 @@ class Breaking:
         stack, turns = self._run.thread.stack, position.iterations
         when = f", in iteration {', '.join(map(str, turns))}," if turns else ""
         if stack and isinstance(frame := stack[-1].native, FrameType):  # else a library's thread
-            self._stop(frame, printable(f"Line {position.site.location.lineno}{when} {predicate}"))
+            sentence = printable(f"Line {position.site.location.lineno}{when} {predicate}")
+            self._stop(frame, sentence, self._run.thread.debuggers)
 
 
 def _pair(write: Position, save: Save) -> tuple[Location, Location | None]:

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Self
 
+from ..compat.other_tracers import DebuggerHost
 from ..naming import Naming
 from ..settings import Settings
+
+OnHarmfulWrite = Callable[[FrameType, str, DebuggerHost], None]  # given a sentence on the write
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Limits:
     include: tuple[str, ...] = ()  # installed packages that count as the user's code
     eager: bool = False  # run compiled functions as plain Python
     is_quiet: bool = False  # it is drawn only for an alarm, so a clean backward is not kept
-    on_harmful_write: Callable[[FrameType, str], None] | None = None
+    on_harmful_write: OnHarmfulWrite | None = None
     naming: Naming = field(default_factory=Naming)
 
     @classmethod

@@ -31,7 +31,8 @@ def stops(cell):
     """The line and the sentence of each stop."""
     found, namespace = [], {}
     exec(IMPORTS, namespace)
-    recorder = Recorder(Limits(on_harmful_write=lambda at, text: found.append((at.f_lineno, text))))
+    limits = Limits(on_harmful_write=lambda at, text, host: found.append((at.f_lineno, text)))
+    recorder = Recorder(limits)
     code = compile(dedent(cell), "cell.py", "exec")
     recorder.start()
     try:

@@ -11,13 +11,17 @@ from IPython.core import debugger
 from inplace_magic.compat.debugger import stop_before_write
 from inplace_magic.compat.other_tracers import _builtin_settrace
 
+NO_HOST = SimpleNamespace(
+    adopt=lambda debugger: None, share_events=lambda debugger: None, is_in_program=bool
+)
+
 
 @pytest.fixture(params=[pdb.Pdb, debugger.Pdb])
 def session(request, shell, monkeypatch, capsys):
     def run(commands):
         monkeypatch.setattr(sys, "stdin", io.StringIO(commands))
         values = [1]
-        stop_before_write(sys._getframe(), "About to write.", request.param)
+        stop_before_write(sys._getframe(), "About to write.", NO_HOST, request.param)
         values[0] = 2
         return capsys.readouterr().out
 

@@ -26,18 +26,20 @@ from .calls import Calls
 from .tracer import Leave, Tracer
 
 MAX_CACHED_OPS = 10_000
-DISPLACED = (
-    "A debugger or another tracer took over, and what ran under it was not checked. "
-    "Let it continue, with no breakpoint set, to be watched again."
-)
+DISPLACED = "A debugger or another tracer took over, and what ran under it was not checked."
+AT_PROMPT = "What was run at a debugger's prompt was not checked."
 _LOST_BACKWARD = "A backward pass could not be followed, so its gradients were not checked."
 # What is typed at a debugger's prompt to see a tensor. It leaves nothing unchecked.
-LOOKS = {Tensor.__repr__, Tensor.__format__, Tensor.item, Tensor.tolist}
-LOOKS |= {getattr(Tensor, name).__get__ for name in ("grad", "grad_fn")}
+_LOOKS = {Tensor.__repr__, Tensor.__format__, Tensor.item, Tensor.tolist}
+_LOOKS |= {getattr(Tensor, name).__get__ for name in ("grad", "grad_fn")}
 
 Relay = Callable[[Any, Args, Kwargs], Any]
 # A lambda, because its call is on its first line, which `_caller` can then renumber.
 _call_directly: Relay = lambda func, args, kwargs: func(*args, **kwargs)  # noqa: E731
+
+
+def is_relay(frame: FrameType) -> bool:
+    return frame.f_code.co_name == RELAY_NAME or frame.f_code is _call_directly.__code__
 
 
 class _Ops(dict[Any, Op]):
@@ -166,6 +168,18 @@ class WatchMode(TorchFunctionMode):
             return result
         finally:
             tracer.in_op = False
+
+    def run_unchecked(
+        self, gap: str, func: Any, args: Args, kwargs: Kwargs, relay: Relay = _call_directly
+    ) -> Any:
+        """Run a torch call whose line we do not know, and say so unless it only looks."""
+        if func in _LOOKS or not self._run.is_active:
+            return relay(func, args, kwargs)
+        self._run.gap(gap)
+        try:
+            return relay(func, args, kwargs)
+        finally:
+            self._thread.pass_over_nodes()
 
     def before_frames(self) -> None:
         """Prepare for a call that has frames for the tracer to follow."""

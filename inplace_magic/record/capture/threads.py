@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 from ...compat.frames import running_frames, thread_of
 from ...compat.landmarks import Landmark, LandmarkEntry
 from ...compat.modes import active_modes, allow_backward_threads, insert_mode, remove_mode
+from ...compat.other_tracers import debugger_of
 from ..program.frames import Frame
 from ..state.run import Run
 from ..state.thread import Thread
 from .adapters import Adapter, Mode, follow_new_threads, forget_other_threads
 from .calls import Calls
+from .debuggers import Debuggers
 from .mode import DISPLACED
 from .regions import Regions
 from .tracer import Codes, Leave, Tracer
@@ -58,6 +60,7 @@ class ThreadWatcher:
         self.enter_known_module = partial(regions.owners.enter_known, self.thread)
         self.tracer = Adapter(run, self.thread, codes, self)
         self.mode = Mode(self.tracer, calls)
+        self._debuggers = self.thread.debuggers = Debuggers(self.mode)
         self._successor: ThreadWatcher | None = None
         self._root: tuple[FrameType, Any] | None = None
         run.threads.append(self.thread)
@@ -67,7 +70,8 @@ class ThreadWatcher:
         if entry.mark in _OF_THREADS:
             return self._hand_over(stack, entry.mark, id(entry.read(native)))
         if entry.mark is _DEBUGGER:
-            self.tracer.on_debugger()
+            self._debuggers.adopt(debugger := entry.read(native))
+            self._debuggers.share_events(debugger)
         elif stack:
             return self._regions.enter(self.mode, entry, native)
         return None
@@ -84,9 +88,12 @@ class ThreadWatcher:
         allowed = allow_backward_threads(False)
         insert_mode(self.mode)
         self._displaced = _Displaced(self.tracer.take_over(), allowed, other)
+        if debugger := debugger_of(sys.gettrace()):  # from Python 3.12, it steps on into the run
+            self._debuggers.adopt(debugger)
 
     def uninstall(self) -> None:
         remove_mode(self.mode)
+        self._debuggers.release(program_goes_on=self._root is not None)
         displaced, successor = self._displaced, self._successor
         if self._root is not None:
             self.tracer.follow(*self._root)

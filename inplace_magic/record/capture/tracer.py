@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
+from bdb import Bdb
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, FrameType
@@ -230,8 +231,12 @@ class Tracer(ABC):
         """Whether another tool has taken this thread's events from us."""
         return False
 
-    def on_debugger(self) -> None:  # noqa: B027
+    def share_events(self, debugger: Bdb) -> None:  # noqa: B027
         """Prepare for a debugger that is about to take this thread's trace function."""
+
+    def stop_debugger(self, debugger: Bdb) -> None:
+        """Do what its `continue` does."""
+        debugger.set_continue()
 
     def start(self, root: FrameType | None) -> None:
         """Begin to follow this thread.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from bdb import Bdb
 from types import TracebackType
 
 from ...compat.modes import DISPATCHER_CODE
 from ...model import Place
 from .position import function_name
 from .user_code import PACKAGE_DIR, RELAY_NAME, UserCode, location_in
+
+_DEBUGGERS_HOOK = Bdb.trace_dispatch.__code__
 
 
 def _entries(traceback: TracebackType | None) -> list[TracebackType]:
@@ -56,6 +59,10 @@ def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None
         if code.co_filename.startswith(PACKAGE_DIR) and code.co_name != "__torch_function__":
             if kept and code.co_name.startswith("on_"):
                 break  # Ctrl-C landed in our trace function
+            codes = [each.tb_frame.f_code for each in kept]
+            if _DEBUGGERS_HOOK in codes:  # the prompt of `--break` was left
+                del kept[codes.index(_DEBUGGERS_HOOK) :]
+                break
         elif not _is_ours(entry):
             kept.append(entry)
         elif code.co_name != RELAY_NAME and kept and kept[-1].tb_frame.f_code is DISPATCHER_CODE:

@@ -21,7 +21,7 @@ from ....compat.other_tracers import is_at_prompt, is_debuggers
 from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
-from ..mode import LOOKS, OPS, WatchMode, is_plain_leaf
+from ..mode import AT_PROMPT, OPS, WatchMode, is_plain_leaf
 from ..tracer import BeginThread, Codes, Landmarks, OnEvent, TracedFrame, Tracer
 from .quiet_loops import MAX_UNCOUNTED_TURNS, QuietLoops
 
@@ -34,7 +34,6 @@ _EVERYWHERE = _EVENTS.PY_START | _EVENTS.PY_RESUME | _EVENTS.PY_THROW | _EVENTS.
 _OF_LANDMARKS = _EVENTS.PY_RETURN | _EVENTS.PY_YIELD
 _OF_USERS = _OF_LANDMARKS | _EVENTS.LINE | _EVENTS.JUMP
 _TOOL_IDS = (4, 3, 5, 2)  # the first two are set aside for nobody; a debugger's is never taken
-_AT_PROMPT = "What was run at a debugger's prompt was not checked."
 
 
 class _Monitor:
@@ -248,9 +247,8 @@ class MonitoringMode(WatchMode):
         is_debugged = _tool_name(_DEBUGGER_ID) or (traced_by and is_debuggers(traced_by))
         self.uses_relays = not is_debugged  # a breakpoint would stop in its line's relay too
         if is_debugged and thread.stack and is_at_prompt(native, below=thread.stack[-1].native):
-            if func not in LOOKS:  # Python reports no frame or line there
-                self.tracer.run.gap(_AT_PROMPT)
-        elif self.is_on_own_thread():
+            return self.run_unchecked(AT_PROMPT, func, args, kwargs or {})  # no frame is reported
+        if self.is_on_own_thread():
             return self.run_call(op, func, args, kwargs or {}, native)
         return self.relay_from(native)(func, args, kwargs or {})
 

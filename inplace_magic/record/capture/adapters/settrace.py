@@ -1,14 +1,15 @@
 """Python 3.11: events through `sys.settrace`, and all that comes of a thread having only one.
 
-A debugger or coverage's trace function is set aside while we watch. One that is set meanwhile
-displaces ours, and Python unsets a trace function that raised. So each torch call checks that ours
-is still there. It also switches tracing off until it returns, since traced code runs slowly.
+A debugger or coverage's trace function is set aside while we watch. pdb shares ours if it starts
+meanwhile. Any other displaces ours, and Python unsets a trace function that raised. So each torch
+call checks that ours is still there. It also switches tracing off until it returns, since traced
+code runs slowly.
 """
 
 from __future__ import annotations
 
-import sys
 import threading
+from bdb import Bdb
 from collections.abc import Callable
 from sys import _getframe, gettrace
 from types import FrameType
@@ -21,8 +22,9 @@ from ...program.frames import UserFunction
 from ...state.ops import Args, Kwargs
 from ...state.run import Run
 from ...state.thread import Thread
-from ..mode import DISPLACED, LOOKS, OPS, WatchMode, is_plain_leaf
+from ..mode import DISPLACED, OPS, WatchMode, is_plain_leaf
 from ..tracer import BeginThread, Codes, Landmarks, OnEvent, TracedFrame, Tracer
+from .shared_trace import SharedTrace
 
 
 class SetTraceTracer(Tracer):
@@ -30,7 +32,8 @@ class SetTraceTracer(Tracer):
 
     def __init__(self, run: Run, thread: Thread, codes: Codes, landmarks: Landmarks) -> None:
         super().__init__(run, thread, codes, landmarks)
-        self.function = self.on_call
+        self.function: OnEvent = self.on_call
+        self._shared: SharedTrace | None = None
         thread.in_hook = self._untraced
 
     def take_over(self) -> Any:
@@ -39,13 +42,25 @@ class SetTraceTracer(Tracer):
         return displaced
 
     def hand_back(self, displaced: Any) -> None:
-        settrace(displaced)
+        if self._shared is not None and gettrace() is self.function:
+            self._shared.close()  # the debugger steps on
+            self._shared = None
+        else:
+            self._stop_sharing()
+            settrace(displaced)
 
     def follow(self, native: FrameType, on_event: OnEvent | None) -> None:
-        native.f_trace = on_event
+        if self._shared is None:
+            native.f_trace = on_event
+        elif on_event is None:
+            self._shared.followers.pop(native, None)
+        else:
+            self._shared.followers[native] = on_event
 
     def follower_of(self, native: FrameType) -> OnEvent | None:
-        return native.f_trace
+        if self._shared is None or not isinstance(native, FrameType):
+            return native.f_trace
+        return self._shared.followers.get(native)
 
     def look_away(self) -> None:
         # `getattr(frame, "call", None)` is a trace function with no Python frame of its own,
@@ -60,46 +75,46 @@ class SetTraceTracer(Tracer):
         return gettrace() not in (self.function, getattr, None)
 
     def _untraced(self, action: Callable[..., Any], *args: Any) -> Any:
-        traced_by = gettrace()
+        traced_by, ours = gettrace(), self.function
         try:
             settrace(None)
             return self.guarded(action, *args)
         finally:
-            settrace(traced_by)
+            settrace(self.function if traced_by is ours else traced_by)
 
     def regain(self, innermost: FrameType) -> None:
         """Put our trace function back if it is gone. Another's is left where it is."""
-        if not self.run.is_active:
-            return
-        if gettrace() is None:
+        if self.run.is_active and gettrace() is None:
+            self._stop_sharing()
             self.guarded(self._catch_up, innermost)
             settrace(self.function)
-        else:
-            self.run.gap(DISPLACED)
 
-    def on_debugger(self) -> None:
-        """Take tracing up again as soon as the debugger lets go.
+    def share_events(self, debugger: Bdb) -> None:
+        self._stop_sharing()
+        self._shared = SharedTrace(debugger, self.on_call, self._go_on_alone)
+        self.function, self.mutes_lines = self._shared.function, False
 
-        `continue` takes the trace function away. A profile function hears of it at once.
-        """
-        was_displaced = False
+    def stop_debugger(self, debugger: Bdb) -> None:
+        traced_by = gettrace()
+        super().stop_debugger(debugger)
+        if gettrace() is None:  # else it waits for a breakpoint
+            self._go_on_alone(traced_by)
 
-        def on_event(native: FrameType, event: str, arg: Any) -> None:
-            nonlocal was_displaced
-            if gettrace() is not None and self.run.is_active:
-                was_displaced |= self.is_displaced
-            elif was_displaced or not self.run.is_active:
-                sys.setprofile(None)
-                is_new = event == "call"
-                self.regain((native.f_back if is_new else None) or native)
-                if is_new and self.run.is_active:
-                    native.f_trace = self.on_call(native, event, arg)
+    def _go_on_alone(self, traced_by: Any) -> None:
+        was_ours = traced_by is self.function
+        self._stop_sharing()
+        settrace(self.function if was_ours else traced_by)
 
-        if sys.getprofile() is None:
-            sys.setprofile(on_event)
+    def _stop_sharing(self) -> None:
+        shared, self._shared = self._shared, None
+        if shared is not None:
+            for native in running_frames(_getframe()):
+                native.f_trace = shared.followers.get(native) or self._landmarks.get(native)
+            shared.close()
+            self.function, self.mutes_lines = self.on_call, True
 
     def _catch_up(self, innermost: FrameType) -> None:
-        """Rebuild the stack after a time with no events: a debugger's, or after an overflow."""
+        """Rebuild the stack after a time with no events: another tracer's, or after an error."""
         self.leave_ended(innermost)
         for native, on_event in self._landmarks.items():
             native.f_trace = on_event
@@ -129,18 +144,20 @@ class SetTraceMode(WatchMode):
         op = OPS[func]
         if op.is_uneventful or (op.gets_grad and is_plain_leaf(args[0])):
             return func(*args, **kwargs) if kwargs else func(*args)
-        traced_by = self.tracer.function
-        if gettrace() is not traced_by:
-            if func not in LOOKS and self.is_on_own_thread():
-                self.tracer.regain(_getframe(1))
-            if gettrace() is not traced_by:
+        tracer = self.tracer
+        if gettrace() is not tracer.function:
+            if not self.is_on_own_thread():
                 return self.relay_from(_getframe(1))(func, args, kwargs or {})
+            tracer.regain(_getframe(1))
+            if gettrace() is not tracer.function:
+                relay = self.relay_from(_getframe(1))
+                return self.run_unchecked(DISPLACED, func, args, kwargs or {}, relay)
         try:
             settrace(None)
             return self.run_call(op, func, args, kwargs or {}, _getframe(1))
         finally:
             if gettrace() is None:
-                settrace(traced_by)
+                settrace(tracer.function)  # which a debugger may have joined or left meanwhile
 
     def before_frames(self) -> None:
         settrace(self.tracer.function)

@@ -94,7 +94,9 @@ class Backwards:
         backward.executed, backward.wanted = executed, wanted
         backward.saves = [save for live in executed for save in live.saves]
         if None in map(_POSITION, backward.saves):
-            self._run.gap(_UNWATCHED_GRAPH)
+            unplaced = (live for live in executed if None in map(_POSITION, live.saves))
+            if not all(self._run.thread.has_passed_over(live.sequence_nr) for live in unplaced):
+                self._run.gap(_UNWATCHED_GRAPH)
 
     def _before_accumulation(self, backward: Backward) -> Call | None:
         """A call that stands for backward's writes to `.grad`, if it will make any.
