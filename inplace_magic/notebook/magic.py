@@ -219,8 +219,9 @@ class AutogradWatch(Magics):
 
     def _switch(self, words: list[str]) -> None:
         if words == ["off"]:
-            self.every_cell = None
+            was_on, self.every_cell = self.every_cell is not None, None
             self.finish_background(None)
+            print("Stopped watching every cell." if was_on else "Watching every cell was not on.")
             return
         if words[:1] != ["on"]:
             raise UsageError(

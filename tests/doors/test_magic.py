@@ -230,7 +230,9 @@ def test_on_speaks_only_of_errors_and_warnings(shell, capsys):
     assert capsys.readouterr().out == ""
     shell.run_cell("\nawait asyncio.sleep(0)\ny += 1", True)
     assert re.search(r"warning.*Line 3 of In\[\d+\] overwrote `y`", capsys.readouterr().out)
-    shell.run_cell("%autograd_watch off")
+    for answer in ("Stopped watching every cell.\n", "Watching every cell was not on.\n"):
+        shell.run_cell("%autograd_watch off")
+        assert capsys.readouterr().out == answer
     shell.run_cell("z = x.exp(); z += 1")
     assert capsys.readouterr().out == ""
     asyncio.set_event_loop(None)
