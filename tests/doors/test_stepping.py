@@ -118,7 +118,7 @@ def test_no_commands_show_our_frames_or_change_the_trace(debugged, name, door):
     def compare(commands):
         run, output = debugged(PROGRAMS[name], commands, door)
         assert stopped_at(output) and PACKAGE_DIR not in output and "<torch call>" not in output
-        assert not re.search(r"overrides\.py\(\d+\)", output)  # the way from torch to our mode
+        assert not re.search(r"(handle_torch_function|_get_overloaded_args)\(\)", output)
         assert outcome(run) == expected and sys.gettrace() is None
 
     for command in ("next", "step", "return"):

@@ -52,7 +52,7 @@ class SharedTrace:
         if self._ours is None or event == "opcode":  # Python 3.11's debuggers know no opcodes
             return None
         traced_by = gettrace()
-        theirs = type(debugger).trace_dispatch(debugger, native, event, arg)
+        theirs: Any = type(debugger).trace_dispatch(debugger, native, event, arg)
         if gettrace() is None:
             on_gone(traced_by)
             return None
