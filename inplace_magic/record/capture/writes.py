@@ -153,8 +153,8 @@ class Writes:
                 mask |= KEPT
             if memory.protections:
                 mask |= PROTECTED
-            if position.site.may_write_state and call.from_user and not memory.is_weight:
-                mask |= STATE
+            if call.from_user and not memory.is_weight:
+                mask |= 0 if position.offset in position.site.plain_writes else STATE
             if (alias := target.alias) is not None and alias.whole is not None:
                 mask |= PART
             elif op.is_selective and (alias is not None or 0 in tensor.stride()):

@@ -11,7 +11,7 @@ from typing import Any, final
 
 from ...compat.frames import is_top_level, span_at
 from ...model import Location, Owner, Place, Source, Span
-from .statements import Statement
+from .statements import Statement, writing_part
 from .user_code import is_third_party, location_in
 
 LibraryLine = tuple[str, int]
@@ -46,9 +46,10 @@ class Site:
         self.call_triggers: list[Trigger] = []  # at its first op, landmark or call of user code
         self.children: dict[Any, Any] = {}  # the sites of what it calls
         self.last_clock = 0
-        self.may_write_state = True  # until its writes are seen to go through a plain variable
+        self.plain_writes: set[int] = set()  # offsets seen to write through a plain variable
         self._owners_entered = (0, 0)  # a clock, and how many during it
         self._places: dict[int, Place] = {}
+        self._writing_parts: dict[int, Statement] = {}
 
     def inside(self, owner: Owner, offset: int, clock: int, called_at: LibraryLine | None) -> Site:
         """The same line, while a module or optimizer that it called is running."""
@@ -62,6 +63,14 @@ class Site:
             child = self.children[key] = Site(*line, (*self.modules, owner), in_library=True)
             child.called_at = called_at
         return child
+
+    def writing_part(self, offset: int) -> Statement:
+        """The part of its statement that names what an instruction writes."""
+        if not self.statement.has_rival_names:
+            return self.statement
+        if offset not in self._writing_parts:
+            self._writing_parts[offset] = writing_part(self.statement, span_at(self.code, offset))
+        return self._writing_parts[offset]
 
     def place_at(self, offset: int) -> Place:
         if offset not in self._places:

@@ -19,6 +19,8 @@ _STORES_ANYTHING = {"get_ipython", "exec", "globals"}
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
+Action = ast.AugAssign | ast.Call | ast.Subscript | ast.Attribute  # what may make a write
+
 
 @dataclass(slots=True, eq=False)
 class Statement:
@@ -48,6 +50,10 @@ class Statement:
     kept: list[Path] = field(default_factory=list)  # a bare name that is put there
     value_end: tuple[int | None, int | None] | None = None  # of what is assigned or returned
     nodes: Sequence[ast.AST] = ()
+    actions: list[Action] = field(default_factory=list)
+    has_rival_names: bool = (
+        False  # only the running instruction tells which one a write goes through
+    )
 
 
 class StatementTable:
@@ -197,6 +203,37 @@ def bare_paths(node: ast.AST) -> Iterator[Path]:
         yield path
 
 
+def _out_of(action: Action) -> ast.expr | None:
+    return next((k.value for k in getattr(action, "keywords", ()) if k.arg == "out"), None)
+
+
+def writing_part(statement: Statement, span: tuple[int | None, ...]) -> Statement:
+    """What names the target of one instruction, given its span. Else the whole statement.
+
+    In `t[0] += 1; t[1] += t[0]`, that is `t[1]` for the second `+=`.
+    """
+    line, end_line, column, end_column = (n or 0 for n in span)
+    around = [
+        action
+        for action in statement.actions
+        if (action.lineno, action.col_offset) <= (line, column)
+        and (end_line, end_column) <= (action.end_lineno or 0, action.end_col_offset or 0)
+    ]
+    if not around:
+        return statement
+    # The innermost. Python starts a chained call's span at the method.
+    action = min(around, key=lambda a: (a.end_lineno, a.end_col_offset, -a.lineno, -a.col_offset))
+    part = Statement(statement.lineno, statement.end_lineno)
+    if isinstance(action, ast.AugAssign):
+        _Mentions(part).read(ast.AugAssign(action.target, action.op, ast.Constant(0)))
+    elif out := _out_of(action):
+        _Mentions(part).read(ast.Expr(out))
+        part.arguments += bare_paths(out)
+    else:
+        _Mentions(part).read(ast.Expr(action))
+    return part
+
+
 class _Mentions:
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
@@ -207,6 +244,7 @@ class _Mentions:
             case ast.AugAssign(target=target):
                 statement.assigns_into = True
                 statement.updates += bare_paths(target)
+                statement.actions.append(node)
             case ast.Assign(targets=targets, value=value):
                 statement.keepers += [path for target in targets for path in bare_paths(target)]
                 statement.kept += filter(None, map(path_of, kept_parts(value)))
@@ -223,6 +261,8 @@ class _Mentions:
         statement.words = frozenset(
             w for p in (*statement.loads, *statement.stores) for w in p.words
         )
+        actions = statement.actions
+        statement.has_rival_names = len(actions) > 1 or any(map(_out_of, actions))
 
     def _visit(self, node: ast.AST) -> list[ast.AST]:
         """Note what `node` mentions, and give the parts that are still to visit."""
@@ -231,6 +271,9 @@ class _Mentions:
             return [*node.args.defaults, *filter(None, node.args.kw_defaults)]
         if isinstance(node, ast.Call):
             return self._visit_call(node)
+        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            if not any(node is getattr(action, "target", None) for action in statement.actions):
+                statement.actions.append(node)
         path = path_of(node)
         if path is None:
             return list(ast.iter_child_nodes(node))
@@ -249,6 +292,7 @@ class _Mentions:
     def _visit_call(self, call: ast.Call) -> list[ast.AST]:
         statement = self.statement
         values: list[ast.AST] = [*call.args, *(keyword.value for keyword in call.keywords)]
+        statement.actions.append(call)
         callee = path_of(call.func)
         if callee:
             statement.callees.append(callee)

@@ -139,8 +139,8 @@ class Names:
                 if is_users_name(root):
                     self.scan(namespace, Path(root, ()), value, objects)
 
-    def mentioned(self, frame: Frame) -> Iterator[Named]:
-        for path in mentions(frame.statement):
+    def mentioned(self, frame: Frame, part: Statement | None = None) -> Iterator[Named]:
+        for path in mentions(part or frame.statement):
             namespace, found = find(frame, path)
             if is_tensor(found.value):
                 yield Named(namespace, found.path, found.value)
@@ -177,8 +177,9 @@ class Names:
 
     def written_name(self, memory: Memory, tensor: Tensor, candidates: list[Named]) -> str | None:
         """The name that the write went through."""
-        innermost = list(self.mentioned(self.stack[-1]))
-        direct = [named for named in innermost if memory_of(named.tensor) is memory]
+        frame = self.stack[-1]
+        mentioned = self.mentioned(frame, frame.site.writing_part(frame.native.f_lasti))
+        direct = [named for named in mentioned if memory_of(named.tensor) is memory]
         if direct:
             return str(min(direct, key=lambda named: named.tensor is not tensor).path)
         return best_name(candidates, (id(tensor),))
@@ -231,16 +232,16 @@ def holder_of(namespace: Namespace, found: Found) -> HolderKey:
     return namespace.token, found.path.root
 
 
-def written_through(frame: Frame, op: str, memory: Memory) -> tuple[HolderKey, Found] | None:
-    """The name that the running statement writes a memory through, if its syntax shows one."""
-    statement = frame.statement
-    receivers = [path for path in statement.methods if path.links[-1][1] == op]
-    for path in (*statement.updates, *receivers, *statement.stores, *statement.methods):
+def written_through(
+    frame: Frame, memory: Memory, part: Statement
+) -> tuple[HolderKey, Found] | None:
+    """The name that a write goes through, if its `Site.writing_part` shows one."""
+    for path in (*part.updates, *part.stores, *part.methods):
         namespace, found = find(frame, path)
         if is_tensor(found.value) and memory_of(found.value) is memory:
-            if found.rest or path in statement.updates:
+            if found.rest or path in part.updates:
                 return holder_of(namespace, found), found
-    passed = [find(frame, path) for path in statement.arguments]
+    passed = [find(frame, path) for path in part.arguments]
     passed = [p for p in passed if is_tensor(p[1].value) and memory_of(p[1].value) is memory]
     holders = {holder_of(*pair): pair[1] for pair in passed}
     return next(iter(holders.items())) if len(holders) == 1 else None

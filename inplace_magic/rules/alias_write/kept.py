@@ -167,7 +167,8 @@ class KeptNameRule(Rule):
     def _in_use(self, call: Call, memory: Memory) -> _InUse:
         """The name that a write goes through, or else all on its line, and those of its callers."""
         *callers, frame = self.run.thread.stack
-        written = written_through(frame, call.op.name, memory) if call.from_user else None
+        part = call.position.site.writing_part(call.position.offset)
+        written = written_through(frame, memory, part) if call.from_user else None
         names = [written] if written else []
         for each in callers if written else (*callers, frame):
             found = (find(each, path) for path in mentions(each.statement))

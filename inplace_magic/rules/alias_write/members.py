@@ -37,15 +37,6 @@ def _spreads(statement: Statement) -> bool:
     return is_chained or any(map(repeated_item, parts))
 
 
-@lru_cache(maxsize=1024)
-def chained_methods(statement: Statement) -> frozenset[str]:
-    """The methods that are called only on the result of a call: `add_` in `v.mul_(a).add_(b)`."""
-    parts = (part for node in statement.nodes for part in ast.walk(node))
-    attributes = [part for part in parts if isinstance(part, ast.Attribute)]
-    direct = {part.attr for part in attributes if not isinstance(part.value, ast.Call)}
-    return frozenset(part.attr for part in attributes) - direct
-
-
 def made_at(memory: Memory) -> Position | None:
     return memory.origin[1] if memory.origin else None
 

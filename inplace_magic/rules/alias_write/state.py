@@ -20,6 +20,7 @@ from ...facts import Write
 from ...model import Region
 from ...record.program.frames import Frame
 from ...record.program.paths import Found
+from ...record.program.statements import Statement
 from ...record.state.calls import Call, Target
 from ...record.state.checksums import Checksum, are_equal, checksum
 from ...record.state.elements import Elements
@@ -33,7 +34,7 @@ from ...record.state.snapshots import may_wait_for_device
 from ..common.share import Proof, Share
 from ..common.shares import Shares
 from ..rule import Rule
-from .members import Member, chained_methods, made_at, member_behind, spreads_one_value
+from .members import Member, made_at, member_behind, spreads_one_value
 from .shared_state import SharedState, sharing_lines
 
 
@@ -66,25 +67,36 @@ class SharedStateRule(Rule):
             return
         if call.op.sets or call.op.name in SHAPE_ONLY_WRITES or in_transform():
             return
-        if _continues(call, target, _LAST_WRITE.get(memory)):
+        site, offset = call.position.site, call.position.offset
+        part = site.writing_part(offset)
+        if _continues(call, part, target, _LAST_WRITE.get(memory)):
             return
-        site, named = call.position.site, written_through(frame, call.op.name, memory)
-        if named is None:
-            site.may_write_state = bool(site.statement.updates)  # `+=` may yet make the attribute
+        if (named := written_through(frame, memory, part)) is None:
+            if not part.updates:  # `+=` may yet make the attribute
+                site.plain_writes.add(offset)
             return
         tensor = named[1].value
         if type(tensor) is Parameter:
             memory.is_weight = True
         elif (owner := member_behind(frame, *named, memory)) is not None:
-            site.may_write_state = True
-            self._note(call, target, memory, owner, tensor)
+            site.plain_writes.discard(offset)
+            self._note(call, part, target, memory, owner, tensor)
             return
-        site.may_write_state = _may_be_borrowed(frame, named[1], memory, target)
+        if _may_be_borrowed(frame, named[1], memory, target):
+            site.plain_writes.discard(offset)
+        else:
+            site.plain_writes.add(offset)
 
     def _note(
-        self, call: Call, target: Target, memory: Memory, owner: Member, whole: Tensor
+        self,
+        call: Call,
+        part: Statement,
+        target: Target,
+        memory: Memory,
+        owner: Member,
+        whole: Tensor,
     ) -> None:
-        is_update = call.reads(target) or bool(call.position.site.statement.updates)
+        is_update = call.reads(target) or bool(part.updates)
         is_picked = call.op.is_selective and not call.has_plain_index
         written = None if is_picked else call.written_region(target.tensor)
         last = _LAST_WRITE.get(memory)
@@ -121,12 +133,12 @@ class SharedStateRule(Rule):
         self._shares.put(share, call, target)
 
 
-def _continues(call: Call, target: Target, last: _LastWrite | None) -> bool:
-    """Whether it is chained to an update of the whole tensor, and so adds nothing to that."""
-    if last is None or last.clock != call.position.clock:
+def _continues(call: Call, part: Statement, target: Target, last: _LastWrite | None) -> bool:
+    """Whether it adds nothing to an update of the whole tensor, as `add_` in `v.mul_(a).add_(b)`."""
+    if last is None or last.clock != call.position.clock or not part.methods:
         return False
     is_whole_update = last.is_update and last.written == last.region
-    is_chained = call.op.name in chained_methods(call.position.site.statement)
+    is_chained = part.methods[0].links[-1][1] == last.op != call.op.name
     return is_whole_update and is_chained and call.reads(target)
 
 
