@@ -46,7 +46,7 @@ def names(monkeypatch):
         "t[0].add_(1); t[1].view(-1).mul_(10)",
         "t[1].mul_(t[0].add_(1).sum())",
         "[(t[0].add_(n), t[1].add_(10)) for n in [1]]",
-        "[t[n].mul_(2).add_(1) for n in range(2)]",
+        "def f():\n    [t[n].mul_(2).add_(1) for n in range(2)]\nf()",
         "t[0].mul_(2).add_(1); t[1].mul_(2).add_(1)",
         "(lambda: (t[0].add_(1), t[1].add_(10)))()",
         "(t[0]\n  .add_(1), t[1]\n  .add_(10))",

@@ -134,7 +134,7 @@ class SharedStateRule(Rule):
 
 
 def _continues(call: Call, part: Statement, target: Target, last: _LastWrite | None) -> bool:
-    """Whether it adds nothing to an update of the whole tensor, as `add_` in `v.mul_(a).add_(b)`."""
+    """Whether it only goes on with a whole update, as `add_` in `v.mul_(a).add_(b)`."""
     if last is None or last.clock != call.position.clock or not part.methods:
         return False
     is_whole_update = last.is_update and last.written == last.region
