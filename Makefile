@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-IN_JUPYTER := tests/viewer tests/test_examples.py tests/doors/test_kernel_debugger.py
+IN_JUPYTER := tests/viewer tests/test_examples.py tests/doors/test_kernel_debugger.py tests/doors/test_break_in_kernel.py
 IN_PROCESSES := tests/command tests/trials
 STANDIN_DIR := build/standin/site-packages
 TORCH = $(shell $(BIN)/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')

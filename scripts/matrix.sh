@@ -29,7 +29,7 @@ oldest() {
 recorder-3.13() {
   make_oldest
   "$home/oldest/bin/python" -m pytest -q -n 2 --dist worksteal \
-    tests/{record,measuring,rules,timeline} tests/doors/test_{break,kernel_debugger,magic}.py \
+    tests/{record,measuring,rules,timeline} tests/doors/test_{break,kernel_debugger,magic,stepping}.py \
     tests/test_{cases,every_op,failing_safely,findings,long_loops,properties,real_code,rounds,spellings,steps}.py
 }
 

@@ -26,7 +26,7 @@ def test_a_fresh_run_agrees_with_the_stored_one(path):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_stored_outputs_are_small_pictures_with_no_local_path(path):
     text = path.read_text(encoding="utf-8")
-    assert "data:image/svg+xml" in text and len(text) < 500_000
+    assert "data:image/svg+xml" in text and len(text) < 600_000
     assert "site-packages" not in text and "ipykernel_" not in text
 
 

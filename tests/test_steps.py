@@ -227,3 +227,11 @@ def test_watch_in_a_function_and_in_code_with_no_source():
     assert changes[:3] == [("x", "written"), ("y", "created"), ("y", "written")]
     assert trace.steps[0].location.source == "x += 1"
     assert inplace_magic.last_trace() is trace
+
+
+def test_two_writes_on_one_line_each_keep_their_name(watched):
+    run = watched("t = [torch.zeros(1)] * 2\nt[0] += 1; t[1] += 10")
+    assert {name: change.via for name, change in run.changes(3).items()} == {
+        "t[0]": None,
+        "t[1]": None,
+    }

@@ -241,7 +241,8 @@ class StepLog:
                 name = named.namespace, named.path
                 if name in current.before:
                     earlier = current.written.get(name, (target.name, region))
-                    current.written[name] = earlier[0], region if earlier[1] == region else None
+                    via = target.name if target.name == str(named.path) else earlier[0]
+                    current.written[name] = via, region if earlier[1] == region else None
 
     def _cancel_writes(self, call: Call, error: BaseException) -> None:
         """The op raised, so only a difference in state may count as a write now."""

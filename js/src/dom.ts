@@ -55,6 +55,11 @@ export function wrappable(text: string): (Node | string)[] {
   return text.split(LONG_WORD).flatMap((piece, index) => (index % 2 ? inParts(piece) : [piece]));
 }
 
+/** Where a name lives that the running line cannot see. */
+export function scopeText(scope: string): string {
+  return scope === "global" ? " (global)" : ` in ${scope}`;
+}
+
 export function count(number: number): string {
   return number.toLocaleString("en");
 }

@@ -1,6 +1,6 @@
 // The table of what the current line changed.
 import type { Row, State } from "../data";
-import { clickable, count, h, inParts, table, titled, wrappable } from "../dom";
+import { clickable, count, h, inParts, scopeText, table, titled, wrappable } from "../dom";
 import { numbers, shapeText } from "../numbers";
 import type { Selection } from "../selection";
 import { letter, strip } from "./storage";
@@ -84,7 +84,7 @@ function tensorRow(row: Row): HTMLElement {
     h(
       "td.name",
       ...inParts(row.name),
-      titled(h("small", shape, row.scope && ` in ${row.scope}`), row.type ?? ""),
+      titled(h("small", shape, row.scope && scopeText(row.scope)), row.type ?? ""),
     ),
     h("td", kind, howChanged(row)),
     h("td.address", addresses(row)),

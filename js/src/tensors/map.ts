@@ -1,6 +1,6 @@
 // The map of memory: each storage once, with the names that point into it.
 import type { Holder, Pointer, Row, Storage } from "../data";
-import { clickable, h, inParts, titled } from "../dom";
+import { clickable, h, inParts, scopeText, titled } from "../dom";
 import { shapeText } from "../numbers";
 import type { Selection } from "../selection";
 import { colourOf, letter, letterText, strip } from "./storage";
@@ -11,7 +11,7 @@ function isStorage(row: Storage | Holder): row is Storage {
 }
 
 function chip(name: string, scope: string | null | undefined, state = ""): HTMLElement {
-  return h(`span.chip.${state}`, ...inParts(name), scope && h("small", ` in ${scope}`));
+  return h(`span.chip.${state}`, ...inParts(name), scope && h("small", scopeText(scope)));
 }
 
 /** What the current line did to one storage, as its rows in the table tell. */

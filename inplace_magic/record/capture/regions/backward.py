@@ -122,7 +122,9 @@ class Backwards:
         else:
             self._run.explain(Failure(backward.error, backward=backward))
         if None in map(_POSITION, backward.saves) and not backward.met_left_over_graph:
-            self._run.gap(_UNWATCHED_GRAPH)
+            unplaced = (live for live in backward.executed if None in map(_POSITION, live.saves))
+            if not all(self._run.thread.has_passed_over(live.sequence_nr) for live in unplaced):
+                self._run.gap(_UNWATCHED_GRAPH)
         self._run.events.backward_ends.emit(backward)
         self._run.round.note(backward)
         if backward.error is not None:
