@@ -191,5 +191,10 @@ class Wording:
                     remarks.append(f"version {before} -> {after}")
             if others and write is writes[0]:
                 remarks.append(f"also hits {listed(others)}")
-            marks += self.mark("written", write.place, *remarks, node=write.node)
+            for mark in self.mark("written", write.place, *remarks, node=write.node):
+                # `w.data[0] *= 2` is two writes, of which there is but one thing to say.
+                if (mark.place.clock, mark.remark) not in [
+                    (m.place.clock, m.remark) for m in marks
+                ]:
+                    marks.append(mark)
         return marks

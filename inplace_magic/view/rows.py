@@ -115,7 +115,9 @@ class Rows:
         }
         row = {"name": root + inner + (grad or ""), "kind": members[0].kind, "count": len(members)}
         row["examples"] = [change.name for change in members[:2]]
-        if members[0].kind == "written" and rises:
+        if members[0].kind == "written" and rises == {0}:
+            row["rise"] = "unchanged"
+        elif members[0].kind == "written" and rises:
             row["rise"] = f"+{min(rises)}" + (f" to +{max(rises)}" if len(rises) > 1 else "")
         return row
 

@@ -240,3 +240,13 @@ def test_the_second_loss_of_a_line_shows_once_the_first_is_mended(shell, watched
     (second,) = shell.user_ns["trace"].findings
     assert first.kind == second.kind == "lost-write"
     assert ("indices repeat" in str(first)) != ("indices repeat" in str(second))
+
+
+def test_an_update_of_an_element_through_data_has_one_row(watched):
+    run = watched("""
+        w = torch.ones(2, requires_grad=True)
+        loss = (w * w).sum()
+        w.data[0] *= 2
+        loss.backward()
+    """)
+    assert [mark.role for mark in run.finding.marks] == ["saved", "written", "needed"]

@@ -54,7 +54,7 @@ class Carriers:
         if self.is_state:
             # The line that made an attribute would build its model anew.
             is_plain = all(holder.name.isidentifier() for holder in self.holders)
-            how = f": run the line that made {self.them} again, or" if is_plain else ", and"
+            how = f": run the line that first made {self.them} again, or" if is_plain else ", and"
             return (
                 f"Reset {self.names}{how} keep the values with:{block}\n"
                 f"{then} If it runs clean, each run needs that reset first."

@@ -169,7 +169,9 @@ export class GraphPane {
     const isAtStart = this.selection.index === this.selection.data.start && !this.selection.run;
     const cited = isAtStart ? this.nodes(marked) : [];
     const faulty = cited.filter((node) => node.classList.contains("faulty"));
-    const important = [...this.nodes(this.revealed), ...faulty, ...cited, ...current];
+    // A line such as `trainer.train()` makes more than fits, and its modules say the most.
+    const modules = current.filter((node) => node.classList.contains("folded"));
+    const important = [...this.nodes(this.revealed), ...faulty, ...cited, ...modules, ...current];
     this.viewport.open(important.length ? important : this.nodes(Object.keys(this.graph.boxes)));
   }
 
