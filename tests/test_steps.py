@@ -235,3 +235,11 @@ def test_two_writes_on_one_line_each_keep_their_name(watched):
         "t[0]": None,
         "t[1]": None,
     }
+
+
+def test_a_lazy_parameter_may_have_a_name_before_it_has_a_shape(watched):
+    run = watched(
+        "layer = nn.LazyLinear(2)\nw = layer.weight\nlayer(torch.ones(3)).sum().backward()"
+    )
+    assert run.error is None and run.changes(3)["w"].after.shape is None
+    assert run.trace.complete and run.ns["w"].grad.shape == (2, 3)

@@ -26,29 +26,37 @@ def change_kind(
     return None
 
 
-def is_only_a_new_route(
-    name: Name, changes: dict[Name, Change], stored: set[Name], names: Names
-) -> bool:
-    """Whether a name has changed only since the object that it goes through got another name.
+def without_new_routes(
+    changes: dict[Name, Change], stored: set[Name], names: Names
+) -> list[Change]:
+    """The changes, but for those that come only of another name for the object that holds them.
 
-    for layer in layers:    # `layer.weight` is `layers[0].weight`, to which nothing happened
+    In `for layer in layers:`, `layer.weight` is `layers[0].weight`, to which nothing happened.
     """
-    (namespace, path), change = name, changes[name]
-    if not path.links or change.kind in (ChangeKind.WRITTEN, ChangeKind.ADJUSTED):
-        return False
-    starts = (Path(path.root, path.links[:depth]) for depth in range(len(path.links)))
-    if not any((namespace, start) in stored for start in starts):
-        return False
 
-    def unchanged_names(state: TensorState) -> list[Name]:
-        found = [] if state.memory is None else names.on_serial(state.memory)
-        return [other[:2] for other in found if other[:2] not in changes]
+    by_memory: dict[int | None, list[Name]] = {None: []}
 
-    if change.before is not None and not unchanged_names(change.before):
-        return False  # the old tensor has lost its last name
-    if change.after is None:
-        return True
-    return any(_is_same_slot(name, other) for other in unchanged_names(change.after))
+    def unchanged_names(memory: int | None) -> list[Name]:
+        if memory is not None and memory not in by_memory:
+            found = (named[:2] for named in names.on_serial(memory))
+            by_memory[memory] = [name for name in found if name not in changes]
+        return by_memory[memory]
+
+    def is_only_a_route(name: Name, change: Change) -> bool:
+        if change.kind in (ChangeKind.WRITTEN, ChangeKind.ADJUSTED) or not _is_under(name, stored):
+            return False
+        if change.before is not None and not unchanged_names(change.before.memory):
+            return False  # the old tensor has lost its last name
+        if change.after is None:
+            return True
+        return any(_is_same_slot(name, other) for other in unchanged_names(change.after.memory))
+
+    return [change for name, change in changes.items() if not is_only_a_route(name, change)]
+
+
+def _is_under(name: Name, stored: set[Name]) -> bool:
+    namespace, (root, links) = name
+    return any((namespace, Path(root, links[:depth])) in stored for depth in range(len(links)))
 
 
 def _is_same_slot(one: Name, other: Name) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from ..compat.nodes import REBUILT_VIEW_NODE
 from ..compat.tensors import base_of, is_protected_view, unbatched, version_of
@@ -54,7 +55,7 @@ class Labels:
             memory.label = name
         tensor = unbatched(tensor)
         is_leaf = tensor.requires_grad and tensor._base is None and tensor.grad_fn is None
-        if is_leaf and not name.isidentifier():
+        if is_leaf and (not name.isidentifier() or is_lazy(tensor)):
             return  # a parameter is drawn only once it is used
         own = self._own_node(tensor, memory)
         node = own or self._graph.node_of(tensor, memory)

@@ -35,7 +35,7 @@ from ..record.state.ops import NOT_WRITES
 from ..record.state.run import Run
 from ..record.state.snapshots import UNKNOWN_HISTORY, state_of
 from ..record.state.thread import Thread
-from .changes import change_kind, is_only_a_new_route
+from .changes import change_kind, without_new_routes
 from .graph import GraphLog
 from .labels import Labels
 from .memory_map import MemoryLog, scope_of
@@ -338,11 +338,7 @@ class StepLog:
         self.open.remove(current)
         self._add_unseen_writes(current)
         changes = self._changes(current, present)
-        current.step.changes = [
-            change
-            for name, change in changes.items()
-            if not is_only_a_new_route(name, changes, current.stored, self._names)
-        ]
+        current.step.changes = without_new_routes(changes, current.stored, self._names)
         current.step.memory = self._memory.end(frame, changes)
         if len(current.step.changes) > 1:
             current.step.changes.sort(key=partial(_rank, statement))

@@ -9,12 +9,13 @@ from itertools import product
 from operator import mul
 
 from ..findings.report import Recording
-from ..model import Change, ChangeKind, GraphNode, MappedName, MemoryMap, Region, Step, TensorState
+from ..model import ChangeKind, GraphNode, MappedName, MemoryMap, Region, Step, TensorState
 from . import numbers
 from .dot import write_title
 from .rows import Json, strip
 
 ROOM_FOR_VALUES = 36  # characters; a storage that needs more is drawn without its values
+MAX_WRITES_OF_LINE = 3  # that are listed one by one, for a model
 
 Key = int | str  # a storage's letter, or a holder's first name
 
@@ -60,7 +61,9 @@ def _storage(key: int, names: list[MappedName]) -> Json:
     return {
         "key": key,
         "address": _start_address(widest),
-        "version": widest.version,
+        "version": max(
+            (n.state.version for n in names if n.state.version is not None), default=None
+        ),
         "size": _size(widest),
         "values": _values([name.state for name, _ in covering]),
         "names": [
@@ -134,57 +137,52 @@ def _writes(recording: Recording, letter: Callable[[int], int]) -> dict[Key, lis
     """For each row: the steps that wrote it, with the write as it was spelt."""
     nodes: dict[int, list[GraphNode]] = defaultdict(list)
     for node in recording.graph:
-        if node.write and (node.memory is not None or node.is_group):
+        if node.memory is not None:
             nodes[node.clock].append(node)
     found: dict[Key, list[tuple[int, str]]] = defaultdict(list)
     latest: dict[int, int] = {}  # by memory: the clock of the last step that wrote it
     for number, step in enumerate(recording.steps):
-        for memory, labels in _writes_of_step(step, nodes[step.clock], latest).items():
+        by_memory = _writes_of_step(step, nodes[step.clock], latest)
+        for memory, labels in by_memory.items():
             latest[memory] = step.clock
             found[letter(memory)] += ((number, label) for label in labels)
-            for holder in _holders_of(memory, step):
-                found[holder] += [(number, t) for t in labels if (number, t) not in found[holder]]
+        for holder, labels in _writes_by_holder(step, by_memory).items():
+            found[holder] += ((number, label) for label in labels)
     return found
 
 
 def _writes_of_step(
     step: Step, nodes: list[GraphNode], latest: dict[int, int]
 ) -> dict[int, list[str]]:
-    """By memory: a step's own writes. Those of the calls that it made have their own steps."""
+    """By memory: a step's own writes. Those of the calls that it made have their own steps.
+
+    A write with no node of its own, as an optimizer's or NumPy's, is labelled with its whole line.
+    """
     labels: dict[int, list[str]] = defaultdict(list)
     for node in nodes:
         if node.memory is not None:
-            labels[node.memory].append(_title(node))
-    groups = [node for node in nodes if node.is_group]
+            labels[node.memory].append(write_title(node, None))
     for change in step.changes:
         memory = change.after.memory if change.after else None
         if change.kind is ChangeKind.WRITTEN and memory is not None:
             if memory not in labels and latest.get(memory, 0) < step.clock:
-                labels[memory] = [_label_without_op(change, groups)]
+                labels[memory] = [step.location.source]
     return labels
 
 
-def _title(node: GraphNode) -> str:
-    if node.modules and node.modules[-1].is_optimizer:
-        return write_title(node, node.modules[-1].path)
-    return write_title(node, None)
-
-
-def _label_without_op(change: Change, groups: list[GraphNode]) -> str:
-    """For a write that a library made among others, or that no torch op showed."""
-    if len(groups) == 1 and groups[0].modules and groups[0].modules[-1].is_optimizer:
-        return _title(groups[0])
-    return f"to {change.via or change.name}"
-
-
-def _holders_of(memory: int, step: Step) -> set[str]:
-    """The keys of the rows that have a tensor on a memory that this step wrote."""
-    names = [
-        change.name for change in step.changes if change.after and change.after.memory == memory
+def _writes_by_holder(step: Step, by_memory: dict[int, list[str]]) -> dict[str, list[str]]:
+    """A step's writes by the key of each model's row. A line may write all of its tensors."""
+    written = [
+        (change.name, by_memory[change.after.memory])
+        for change in step.changes
+        if change.after and change.after.memory is not None and change.after.memory in by_memory
     ]
-    return {
-        row["key"]
-        for row in (_holders(step.memory) if step.memory else ())
-        for holder, _ in row["holders"]
-        if any(name.startswith((f"{holder}.", f"{holder}[")) for name in names)
-    }
+    found = {}
+    for row in _holders(step.memory) if step.memory and written else ():
+        starts = tuple(name + link for name, _ in row["holders"] for link in ".[")
+        own = (label for name, labels in written if name.startswith(starts) for label in labels)
+        labels = list(dict.fromkeys(own))
+        if len(labels) > MAX_WRITES_OF_LINE:
+            labels = [f"{labels[0]}, and {len(labels) - 1:,} more"]
+        found[row["key"]] = labels
+    return found

@@ -136,7 +136,7 @@ def test_each_write_is_listed_with_the_name_that_it_went_through(watched):
         other = x + 1; other += 1
         array += 1
     """).trace
-    labels = "v += …", "x.mul_()", "x[…] *= …", "x.data.zero_()", "to x"
+    labels = "v += …", "x.mul_()", "x[…] *= …", "x.data.zero_()", "array += 1"
     assert writes_to(trace, "x") == list(zip((4, 4, 5, 6, 8), labels, strict=True))
 
 
@@ -154,6 +154,14 @@ def test_models_optimizers_and_long_lists_are_one_row_each(watched):
     assert names_at(trace) == [{"adam"}, {"batches"}, {"net"}]
     steps = [write for write in writes_to(trace, "net") if write[0] > 7]
     assert steps == [(8, "adam.step()")] * 2 + [(9, "net.0.bias.data.zero_()")]
+
+
+def test_a_line_that_writes_a_whole_model_is_listed_once(watched):
+    trace = watched("""
+        net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        [weight.data.zero_() for weight in net.parameters()]
+    """).trace
+    assert len([label for line, label in writes_to(trace, "net") if line == 3]) == 1
 
 
 def test_a_full_map_says_so(watched):
