@@ -1,5 +1,6 @@
 # error: saved-overwritten
 # cured: as meant
+# card: varies, since from Python 3.12 it cannot name the comprehension's variable
 import torch
 
 x = torch.rand(3, requires_grad=True)
