@@ -33,7 +33,6 @@ def without_new_routes(
 
     In `for layer in layers:`, `layer.weight` is `layers[0].weight`, to which nothing happened.
     """
-
     by_memory: dict[int | None, list[Name]] = {None: []}
 
     def unchanged_names(memory: int | None) -> list[Name]:

@@ -51,8 +51,7 @@ function copyControl(cell: EditedCell): HTMLElement {
 }
 
 /** What to run in the place of Apply, where no kernel has answered. */
-function applyByHand({ id: [finding, position] }: Fix, isNotebook: boolean): HTMLElement {
-  if (!isNotebook) return h(".remark.if-unlinked", ...prose("To make this edit, add `--apply`."));
+function applyByHand({ id: [finding, position] }: Fix): HTMLElement {
   const fix = `last_trace().findings[${finding}].fixes[${position}]`;
   return h(
     ".if-unlinked",
@@ -144,7 +143,9 @@ function controls(fix: Fix, host: HTMLElement, applier: Applier): HTMLElement[] 
   insert.classList.add("if-editable");
   apply.classList.add(reachesOut(fix) ? "if-linked" : "if-editable");
   const group = h(".group", apply, ...copies.values(), !reachesOut(fix) && insert);
-  return reachesOut(fix) ? [group, applyByHand(fix, applier.isNotebook), status] : [group, status];
+  return reachesOut(fix) && applier.isNotebook
+    ? [group, applyByHand(fix), status]
+    : [group, status];
 }
 
 /** Only a repair that changes no result is green. */
