@@ -15,7 +15,8 @@ from .test_drawing import having
 X = "x = torch.tensor([1.0, 2.0, 4.0, 8.0], requires_grad=True)\n"  # line 2
 TWO_OUTPUTS = """
 class Two(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, t: (t * 2, t * 3))
+    @staticmethod
+    def forward(ctx, t): return t * 2, t * 3
     backward = staticmethod(lambda ctx, one, other: one * 2 + other * 3)
 """
 # A cell, and its gradients' names besides those of `x` and `loss`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -39,6 +39,7 @@ from ..program.walk import walk
 from .names import is_users_name
 
 _NUMBERED = (torch.nn.Sequential, torch.nn.ModuleList)
+_METHODS = MethodType, BuiltinMethodType  # from torch 2.14, `Function.apply` is the second
 _BUILDERS = ("__init__", "__new__", "__post_init__", "__slots__")
 
 
@@ -187,7 +188,7 @@ class OlderCode:
     def _put_in_place(self, name: str, value: Any, owner: Any, newer: Any) -> str:
         """The statement that gives a holder a newer function or class. Empty if there is none."""
         new = self._name_of(newer)
-        if type(value) is MethodType:
+        if type(value) in _METHODS:
             new += f".{value.__name__}"
         if not (name.endswith(")") or issubclass(type(owner), tuple | partial)):
             return f"{name} = {new}"
@@ -250,6 +251,6 @@ def _is_instance(value: Any) -> bool:
 
 def _definition_of(value: Any) -> Any:
     """The class or function whose code a value runs."""
-    if type(value) is MethodType and is_class(value.__self__):  # as `Function.apply`
+    if type(value) in _METHODS and is_class(value.__self__):  # as `Function.apply`
         return value.__self__
     return value if type(value) is FunctionType or is_class(value) else type(value)
