@@ -65,8 +65,9 @@ def reset(shell):
     sys.modules["torch._dynamo.utils"].CleanupManager.instance.clear()
     shell.reset(new_session=False)
     shell.user_ns["__spec__"] = None  # as in a new kernel; only forked workers start without it
-    for name in [name for name in linecache.cache if is_cell_file(shell, name)]:
-        del linecache.cache[name]  # or `--fix` reads the cells of all earlier tests
+    for cache in (linecache.cache, getattr(linecache, "_ipython_cache", {})):  # IPython 7's
+        for name in [name for name in cache if is_cell_file(shell, name)]:
+            del cache[name]  # or `--fix` reads the cells of all earlier tests
 
 
 @pytest.fixture
