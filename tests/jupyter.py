@@ -12,6 +12,7 @@ import time
 import urllib.request
 
 import nbformat
+from jupyter_client.manager import KernelManager
 
 SETUP = (
     "%load_ext inplace_magic\nimport torch\nfrom torch import nn\nimport torch.nn.functional as F"
@@ -36,6 +37,22 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+@contextlib.contextmanager
+def bare_kernel(ready_seconds):
+    """The manager and the client of a kernel of this Python, with no server."""
+    manager = KernelManager()
+    manager.kernel_spec.argv[:] = [sys.executable, "-m", "ipykernel", "-f", "{connection_file}"]
+    manager.start_kernel()
+    client = manager.client()
+    client.start_channels()
+    try:
+        client.wait_for_ready(ready_seconds)
+        yield manager, client
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
 
 
 class Server:

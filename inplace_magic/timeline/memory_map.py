@@ -1,7 +1,7 @@
 """Notes, after each kept step, which names point into which storages.
 
 It follows the storages that the run's lines name, and looks their names up anew each time. So a map
-is true also after statements that were not kept, and a tensor that the run never names costs nothing.
+is true also after statements that were not kept. All other variables are walked only once.
 """
 
 from __future__ import annotations
@@ -40,6 +40,8 @@ K = TypeVar("K")
 
 
 class MemoryLog:
+    """The storages and models that a run has named last, of which it makes each step's map."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._names = run.names
@@ -67,9 +69,7 @@ class MemoryLog:
         for namespace in (frame.globals, frame.locals) if frame.depth == 0 else (frame.globals,):
             if namespace not in self._indexed:
                 self._indexed.add(namespace)
-                for root, value in list(namespace.variables().items()):
-                    if is_users_name(root):
-                        self._names.scan(namespace, Path(root, ()), value)
+                self._names.scan_variables(namespace)
 
     def end(self, frame: Frame, changed: Iterable[Name]) -> MemoryMap:
         """The map after a frame's statement, which has changed these names."""

@@ -1,12 +1,12 @@
 """`--break` and `breakpoint()` in a real kernel, whose debugger swallows an interrupt."""
 
 import re
-import sys
 import time
 from queue import Empty
 
 import pytest
-from jupyter_client.manager import KernelManager
+
+from ..jupyter import bare_kernel
 
 STOP, END_OF_INPUT = object(), "\x04"
 CELL = """%%autograd_watch --view text -o trace {}
@@ -55,20 +55,11 @@ class Prompted:
 
 @pytest.fixture(scope="module")
 def kernel():
-    manager = KernelManager()
-    manager.kernel_spec.argv[:] = [sys.executable, "-m", "ipykernel", "-f", "{connection_file}"]
-    manager.start_kernel()
-    client = manager.client()
-    client.start_channels()
-    try:
-        client.wait_for_ready(120)
+    with bare_kernel(120) as (manager, client):
         prompted = Prompted(manager, client)
         prompted.run("%load_ext inplace_magic\nimport sys, torch")
         prompted.run("sys.breakpointhook = sys.__breakpointhook__")  # and not debugpy's
         yield prompted
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
 
 
 def shows_our_frames(printed):

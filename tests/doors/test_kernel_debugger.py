@@ -1,12 +1,11 @@
 """A watched cell under ipykernel's debugger, which JupyterLab and VS Code both drive."""
 
-import sys
 from itertools import count
 
 import pytest
-from jupyter_client.manager import KernelManager
 
 from ..conftest import CAN_MONITOR
+from ..jupyter import bare_kernel
 
 CELL = """%%autograd_watch --view none -o trace
 x = torch.ones(2, requires_grad=True)
@@ -52,17 +51,8 @@ class Debugged:
 
 @pytest.fixture
 def kernel():
-    manager = KernelManager()
-    manager.kernel_spec.argv[:] = [sys.executable, "-m", "ipykernel", "-f", "{connection_file}"]
-    manager.start_kernel()
-    client = manager.client()
-    client.start_channels()
-    try:
-        client.wait_for_ready(60)
+    with bare_kernel(60) as (_, client):
         yield Debugged(client)
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
 
 
 def test_it_is_checked_with_no_warning_and_a_breakpoint_stops_it_once(kernel):

@@ -134,10 +134,13 @@ class Names:
                 continue
             namespace.scanned = True
             # A function's `self` is usually known already, under the caller's name for it.
-            objects = again or namespace.is_global or depth == 0
-            for root, value in list(namespace.variables().items()):
-                if is_users_name(root):
-                    self.scan(namespace, Path(root, ()), value, objects)
+            self.scan_variables(namespace, objects=again or namespace.is_global or depth == 0)
+
+    def scan_variables(self, namespace: Namespace, objects: bool = True) -> None:
+        """Index what each of the user's variables in a namespace leads to."""
+        for root, value in list(namespace.variables().items()):
+            if is_users_name(root):
+                self.scan(namespace, Path(root, ()), value, objects)
 
     def mentioned(self, frame: Frame, part: Statement | None = None) -> Iterator[Named]:
         for path in mentions(part or frame.statement):
